@@ -1,0 +1,19 @@
+// What every kernel needs. No toolkit header is included, so NVRTC alone can build the source.
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+DEVICE int ceil_div(int a, int b) { return (int)(((u32)a + b - 1) / b); }
+
+// Dependent launch lets a block set itself up while the kernel before it drains.
+// Nothing may touch global memory before this call.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

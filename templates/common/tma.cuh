@@ -1,0 +1,56 @@
+// Tile loads by the tensor memory accelerator (sm_90). Coordinates go contiguous dimension first,
+// and whatever lies past a matrix's edge arrives as zeros.
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+DEVICE void tma_prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
+
+// `peers` is the mask of cluster ranks that receive the box, each at the same address.
+template <bool MULTICAST, bool EVICT_FIRST>
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int inner, int outer, u16 peers) {
+  static_assert(!(MULTICAST && EVICT_FIRST), "an operand that blocks share should stay in L2");
+  if constexpr (MULTICAST) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%3, %4}], [%2], %5;"
+                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "h"(peers) : "memory");
+  } else if constexpr (EVICT_FIRST) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%3, %4}], [%2], %5;"
+                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "l"(policy) : "memory");
+  } else {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
+                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer) : "memory");
+  }
+}
+
+// SIDE x DEPTH elements of an operand as TMA writes them and wgmma reads them: panels whose rows are
+// WIDTH swizzled bytes of the contiguous dimension, which is K unless MN_MAJOR.
+template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH> struct PanelTile {
+  static constexpr int PANEL_ROWS = MN_MAJOR ? DEPTH : SIDE, PANEL_BYTES = PANEL_ROWS * WIDTH;
+  static constexpr int BYTES = 2 * SIDE * DEPTH, PANELS = BYTES / PANEL_BYTES, TRANSPOSED = MN_MAJOR;
+
+  // SHARERS blocks want this tile. Each fetches its `share` of every panel's rows for all of them.
+  template <int SHARERS = 1, bool EVICT_FIRST = false>
+  static DEVICE void load(u32 to, const TensorMap& map, u32 barrier, int mn, int k, int share = 0, u16 peers = 0) {
+    const int row = share * (PANEL_ROWS / SHARERS);
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      tma_load<(SHARERS > 1), EVICT_FIRST>(to + panel * PANEL_BYTES + row * WIDTH, map, barrier,
+                                           (MN_MAJOR ? mn : k) + panel * (WIDTH / 2), (MN_MAJOR ? k : mn) + row, peers);
+  }
+
+  // The bytes from the tile's start to its `slab`th 64 rows, and to its `step`th 16 of K.
+  static DEVICE u32 slab_offset(int slab) { return slab * 64 * (MN_MAJOR ? 2 * DEPTH : WIDTH); }
+  static DEVICE u32 step_offset(int step) {
+    return MN_MAJOR ? step * 16 * WIDTH : step * 32 / WIDTH * PANEL_BYTES + step * 32 % WIDTH;
+  }
+
+  // wgmma's matrix descriptor. Its low word counts 16 bytes, so moving within a tile is one addition.
+  static DEVICE u64 descriptor(u32 tile, u32 offset) {
+    constexpr u32 LEADING_BYTES = MN_MAJOR ? PANEL_BYTES : 16, STRIDE_BYTES = 8 * WIDTH;
+    constexpr u64 MODE = WIDTH == 128 ? 1 : WIDTH == 64 ? 2 : 3;
+    const u32 low = ((tile & 0x3FFFF) >> 4 | LEADING_BYTES >> 4 << 16) + (offset >> 4);
+    return low | (u64)(STRIDE_BYTES >> 4) << 32 | MODE << 62;
+  }
+};

@@ -1,0 +1,3 @@
+from tuner._cli import main
+
+main(prog_name="tune")

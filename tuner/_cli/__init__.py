@@ -1,0 +1,62 @@
+"""The `tune` command. Commands import what they need when they run, so that `--help` stays quick."""
+
+import os
+import signal
+from typing import Any
+
+import click
+
+from tuner import __version__
+from tuner._cli.bench import bench
+from tuner._cli.db import db
+from tuner._cli.doctor import doctor
+from tuner._cli.export import export
+from tuner._cli.gemm import gemm
+from tuner._errors import TunerError
+
+
+def _failure(message: str, exit_code: int = 1) -> click.ClickException:
+    failure = click.ClickException(message)
+    failure.exit_code = exit_code  # type: ignore[misc]
+    return failure
+
+
+class _Commands(click.Group):
+    """Every failure ends as a line or two on standard error."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            raise _failure(f"{error.format_message()}\nSee: {command} --help", error.exit_code) from None
+        except TunerError as error:
+            raise _failure(str(error), error.exit_code) from None
+        except KeyboardInterrupt:
+            raise _failure("Interrupted. Finished trials are stored; run the same command to go on.") from None
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("TUNE_DEBUG"):
+                raise
+            raise _failure(f"Unexpected {error!r}. Set TUNE_DEBUG=1 for a traceback to report.") from None
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+@click.group(
+    cls=_Commands, commands=[gemm, bench, db, export, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="gemm-tuner")
+def main() -> None:
+    """Generate, verify and time CUDA GEMM kernels, and keep the fastest.
+
+    \b
+    Examples:
+      tune gemm --shape 16x4096x4096
+      tune gemm --shape 4096x4096x4096 --dry-run --arch sm_90a
+      tune db list
+    """

@@ -1,0 +1,132 @@
+"""Options that several commands share, and the spellings of their values."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from tuner._tuning.options import Recipe
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES = {"": 1, "b": 1, "k": 1024, "kb": 1024, "kib": 1024}
+_MAX_SECONDS = 30 * 86400
+
+
+def _quantity(text: str, units: Mapping[str, float]) -> float:
+    """Zero if the text is not a number with one of the units."""
+    match = re.fullmatch(r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text.strip().lower())
+    return float(match[1]) * units.get(match[2], 0) if match else 0
+
+
+def _duration(text: str) -> float:
+    if not 0 < (seconds := _quantity(text, _SECONDS)) <= _MAX_SECONDS:
+        raise click.BadParameter(f"{text!r} is not a duration above zero and under a month. Write 10s, 500ms or 2m.")
+    return seconds
+
+
+def _size(text: str) -> int:
+    if (size := int(_quantity(text, _BYTES))) < 1:
+        raise click.BadParameter(f"{text!r} is not a size above zero. Write bytes, such as 49152, or 48KiB.")
+    return size
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+database_option = click.option(
+    "--db",
+    "database",
+    type=click.Path(path_type=Path),
+    envvar="TUNE_DB",
+    default="tuning.db",
+    help="The database. Default: $TUNE_DB, else ./tuning.db.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, alone, on standard output.")
+gpu_option = click.option("--gpu", metavar="NAME", help="Only GPUs with this name, or else with this in their name.")
+
+problem_options = _all_of(
+    click.option("--dtype", default="bf16", metavar="TYPE", help="Of A and B: bf16 (default) or fp16."),
+    click.option("--out-dtype", metavar="TYPE", help="Of C. It must be the same as --dtype."),
+    click.option(
+        "--layout",
+        default="nt",
+        metavar="XY",
+        help="Whether A and B are stored transposed: nt (default, as nn.Linear), nn, tn or tt.",
+    ),
+    click.option("--epilogue", default="none", metavar="NAME", help="It must be none."),
+    click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="It must be 1."),
+)
+
+search_options = _all_of(
+    click.option(
+        "--budget",
+        "budget_s",
+        type=_duration,
+        metavar="TIME",
+        help="Search time for each shape, before the races. Default: 5s, unless --trials is given.",
+    ),
+    click.option(
+        "--trials", type=click.IntRange(min=1), metavar="N", help="Compile at most this many candidates for each shape."
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="Seeds the search. Default: 0."
+    ),
+    click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
+    click.option("--family", "families", multiple=True, metavar="NAME", help="Only mma, wgmma or skinny. Repeatable."),
+    click.option(
+        "--space",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="A TOML search space to use instead of the built-in ones.",
+    ),
+    click.option(
+        "--templates",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Templates that replace the built-in ones of the same name.",
+    ),
+    click.option(
+        "--max-registers", type=click.IntRange(min=1), metavar="N", help="Prune kernels with more registers a thread."
+    ),
+    click.option(
+        "--max-smem",
+        "max_shared_bytes",
+        type=_size,
+        metavar="BYTES",
+        help="Prune kernels with more shared memory a block.",
+    ),
+    click.option(
+        "--l2",
+        type=click.Choice(["cold", "warm"]),
+        default="cold",
+        help="Rotate operands so that L2 is cold (default), or reuse one set.",
+    ),
+    click.option(
+        "--time-limit",
+        "time_limit_s",
+        type=_duration,
+        metavar="TIME",
+        help="For screening one candidate. Default: 2s, plus more for large shapes.",
+    ),
+    click.option("--device", type=click.IntRange(min=0), default=0, metavar="N", help="The CUDA device. Default: 0."),
+)
+
+
+def make_recipe(families: tuple[str, ...], l2: str, **options: Any) -> "Recipe":
+    """From the values of `search_options`, less `retune` and `device`."""
+    from tuner._results import Protocol
+    from tuner._tuning.options import Options, Recipe
+
+    names = [name.strip().lower() for listed in families for name in listed.split(",")]
+    return Recipe(Options(families=names, protocol=Protocol(l2=l2), **options))

@@ -1,0 +1,66 @@
+"""`tune bench`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
+from tuner._errors import TunerError
+
+if TYPE_CHECKING:
+    from tuner._tuning.suite import BenchRow
+
+
+@click.command()
+@click.argument("suite", type=click.Path(path_type=Path), metavar="SUITE.csv")
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group's rows. Repeatable.")
+@search_options
+@database_option
+@json_option
+def bench(
+    suite: Path, groups: tuple[str, ...], retune: bool, device: int, database: Path, as_json: bool, **options: Any
+) -> None:
+    """Time a suite's winners beside cuBLASLt, tuning what is missing.
+
+    Each row is stored as it finishes, so an interrupted run does not tune it again.
+
+    \b
+    Examples:
+      tune bench benchmarks/core.csv
+      tune bench benchmarks/core.csv --group decode --json
+    """
+    from tuner._cli import views
+    from tuner._cli.progress import ProgressDisplay
+    from tuner._tuning.suite import bench_row, summarise_groups
+    from tuner._tuning.tuner import open_tuner
+    from tuner._workloads.suite import read_suite
+
+    rows = read_suite(suite, groups)
+    done = []
+    display = ProgressDisplay(log_phases=False)
+    with open_tuner(device, database, make_recipe(**options), display.update) as tuner:
+        for number, row in enumerate(rows, 1):
+            with display:
+                done.append(bench_row(tuner, row, retune=retune))
+            result = done[-1].result
+            outcome = views.verdict(result) if result else done[-1].status
+            views.print_text(f"[{number}/{len(rows)}] {row.problem}: {outcome}", stderr=True)
+
+    if as_json:
+        views.print_json([_record(row, tuner.gpu.name) for row in done])
+    else:
+        views.print_bench_rows(done, tuner.gpu.name)
+    views.print_group_summaries(summarise_groups(done), stderr=as_json)
+    if failed := [row for row in done if row.status == "failed"]:
+        raise TunerError(f"{len(failed)} of {len(done)} rows failed. The first: {failed[0].reason}")
+
+
+def _record(row: "BenchRow", gpu: str) -> dict[str, Any]:
+    from dataclasses import asdict
+
+    from tuner._export.records import result_record
+
+    unmeasured = dict.fromkeys(("family", "config", "time_us", "tflops", "cublaslt_us", "speedup"))
+    figures = result_record(row.result) if row.result else {"gpu": gpu, **asdict(row.row.problem), **unmeasured}
+    return {"group": row.row.group, "status": row.status, "reason": row.reason} | figures

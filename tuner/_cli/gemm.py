@@ -1,0 +1,120 @@
+"""`tune gemm`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tuner._cli.arguments import database_option, json_option, make_recipe, problem_options, search_options
+from tuner._errors import InputError
+
+if TYPE_CHECKING:
+    from tuner._problem import Problem
+    from tuner._tuning.options import Recipe
+
+
+@click.command()
+@click.option(
+    "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
+)
+@problem_options
+@search_options
+@click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
+@click.option("--arch", metavar="ARCH", help="For --dry-run: sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120.")
+@database_option
+@json_option
+def gemm(
+    shapes: tuple[str, ...],
+    dtype: str,
+    out_dtype: str | None,
+    layout: str,
+    epilogue: str,
+    batch: int,
+    retune: bool,
+    device: int,
+    dry_run: bool,
+    arch: str | None,
+    database: Path,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Find the fastest kernel for a shape, and store it.
+
+    \b
+    Examples:
+      tune gemm --shape 16x4096x4096
+      tune gemm --shape 4096x4096x4096 --dtype fp16 --layout nn --budget 30s
+      tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
+    """
+    from tuner._problem import make_problem, parse_shape, require_supported
+
+    problems = [
+        make_problem(parse_shape(shape), dtype, layout, out_dtype=out_dtype, epilogue=epilogue, batch=batch)
+        for shape in shapes
+    ]
+    problems = list(dict.fromkeys(problems))
+    for problem in problems:
+        require_supported(problem)
+    if arch and not dry_run:
+        raise InputError("--arch goes with --dry-run. A real search compiles for the GPU that it runs on.")
+    recipe = make_recipe(**options)
+    if dry_run:
+        _dry_run(problems, recipe, arch, device, as_json)
+    else:
+        _tune(problems, recipe, retune, device, database, as_json)
+
+
+def _tune(
+    problems: list["Problem"], recipe: "Recipe", retune: bool, device: int, database: Path, as_json: bool
+) -> None:
+    from tuner._cli import views
+    from tuner._cli.progress import ProgressDisplay
+    from tuner._export.records import detailed_record, is_stale
+    from tuner._tuning.tuner import open_tuner
+
+    records = []
+    display = ProgressDisplay()
+    with open_tuner(device, database, recipe, display.update) as tuner:
+        for problem in problems:
+            tuner.require_feasible(problem)
+        for problem in problems:
+            with display:
+                result, searched = tuner.tune(problem, retune=retune)
+            stale = is_stale(result, recipe.templates)
+            records.append(detailed_record(result) | {"stale": stale, "cached": not searched})
+            if not as_json:
+                views.print_result(result, stale)
+                note = f"Stored in {database}." if searched else f"From {database}; --retune searches again."
+                views.print_text(f"{note}\n")
+    if as_json:
+        views.print_json(records)
+
+
+def _dry_run(problems: list["Problem"], recipe: "Recipe", arch: str | None, device: int, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from tuner._cli import views
+    from tuner._cli.progress import ProgressDisplay
+    from tuner._gpu.device import NoGpuError, describe, require_usable
+    from tuner._hardware import ARCHITECTURES, typical_gpu
+    from tuner._tuning.dry_run import dry_run
+
+    try:
+        gpu = typical_gpu(arch) if arch else describe(device)
+        require_usable(gpu)
+    except NoGpuError:
+        raise InputError(f"With no usable GPU, --dry-run needs --arch: one of {', '.join(ARCHITECTURES)}.") from None
+    records = []
+    for problem in problems:
+        with ProgressDisplay() as display:
+            run = dry_run(problem, gpu, recipe, display.update)
+        candidates = [
+            {"family": kernel.variant.family, "config": kernel.variant.config, **asdict(kernel.resources)}
+            for kernel in run.kept
+        ]
+        counts = {"arch": run.arch, "valid": run.valid, "compiled": run.compiled}
+        records.append(asdict(problem) | counts | {"candidates": candidates, "pruned": run.pruned})
+        if not as_json:
+            views.print_dry_run(run)
+    if as_json:
+        views.print_json(records)

@@ -1,0 +1,168 @@
+"""Results as people read them. Nothing is parsed as markup, since names come from files and databases."""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from tuner._kernel import Variant
+from tuner._results import TIE, Result, Timing, describe_counts
+
+if TYPE_CHECKING:
+    from tuner._tuning.dry_run import DryRun
+    from tuner._tuning.suite import BenchRow, GroupSummary
+
+_WORDY = ("kernel", "shape", "dtype", "layout", "family", "group", "config", "")
+_STALE = "Its template or NVRTC has changed since. It still runs; --retune races it against new kernels."
+_TIMES = ("family", "time us", "cuBLASLt", "speed-up")
+
+
+def print_json(records: Sequence[Mapping[str, Any]]) -> None:
+    click.echo(json.dumps(records, indent=2))
+
+
+def print_text(text: str, *, stderr: bool = False) -> None:
+    _console(stderr).print(text, soft_wrap=True)
+
+
+def verdict(result: Result) -> str:
+    time = f"{result.best.timing.time_us:.2f} us"
+    if result.speedup is None:
+        return f"{time}; cuBLASLt could not run it"
+    standing = "a tie" if abs(result.speedup - 1) < TIE else "faster" if result.speedup > 1 else "slower"
+    return f"{time}, {result.speedup:.2f}x tuned cuBLASLt ({standing})"
+
+
+def print_result(result: Result, stale: bool) -> None:
+    def speed(timing: Timing) -> list[str]:
+        return [f"{timing.time_us:.2f}", f"{result.tflops(timing):.1f}", f"{result.gbps(timing):.0f}"]
+
+    finalists = [result.best, *result.search.runners_up]
+    rows = [
+        [
+            f"{rank} {f.variant.family}",
+            *speed(f.timing),
+            str(f.resources.registers),
+            str(f.resources.shared_bytes),
+            f"{f.error:.1e}",
+        ]
+        for rank, f in enumerate(finalists, 1)
+    ]
+    if result.baseline:
+        rows.append(["cuBLASLt", *speed(result.baseline.timing)])
+    print_text(f"{result.problem} on {result.gpu.name}, {result.protocol.l2} L2: {verdict(result)}")
+    _print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
+    for rank, finalist in enumerate(finalists, 1):
+        print_text(f"{rank}: {_knobs(finalist.variant)}")
+    if result.search.runners_up and result.search.run_id != result.run_id:
+        print_text("The winner and cuBLASLt were timed again since the search; the others were not.")
+    print_text(f"Compiled {sum(result.search.trials.values()):,}: {describe_counts(result.search.trials)}")
+    _print_pruned(result.search.pruned)
+    if stale:
+        print_text(f"Stale. {_STALE}")
+
+
+def print_conditions(result: Result) -> None:
+    tools, protocol = result.toolchain, result.protocol
+    print_text(
+        f"Measured {result.measured_at}: driver {tools.driver_version}, NVRTC {result.best.nvrtc_version}, "
+        f"cuBLASLt {tools.cublaslt_version or 'absent'}, template {result.best.variant.template_hash}\n"
+        f"Median of {protocol.rounds} turns of {protocol.measure_ms:g} ms, each after {protocol.settle_ms:g} ms "
+        f"to settle, over {result.operand_sets} operand sets"
+    )
+    for name, entry in (("Winner", result.best), ("cuBLASLt", result.baseline)):
+        if entry:
+            timing = entry.timing
+            clock = f", SM clock {timing.sm_clock_mhz} MHz" if timing.sm_clock_mhz else ""
+            throttle = f", held down by {' and '.join(timing.throttle_reasons)}" if timing.throttle_reasons else ""
+            print_text(f"{name}: spread {timing.spread:.1%}{clock}{throttle}")
+    print_text("")
+
+
+def print_dry_run(run: "DryRun") -> None:
+    print_text(
+        f"{run.problem} for {run.arch}: {run.valid:,} valid configs, {run.compiled} compiled, {len(run.kept)} kept"
+    )
+    rows = [
+        [
+            kernel.variant.family,
+            _knobs(kernel.variant),
+            str(kernel.resources.registers),
+            str(kernel.resources.shared_bytes),
+        ]
+        for kernel in run.kept
+    ]
+    _print_table(("family", "config", "registers", "shared bytes"), rows)
+    _print_pruned(run.pruned)
+    print_text("Nothing was run or stored.\n")
+
+
+def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
+    for (name, arch, sms), group in itertools.groupby(
+        winners, lambda w: (w[0].gpu.name, w[0].gpu.arch, w[0].gpu.sm_count)
+    ):
+        print_text(f"{name} ({arch}, {sms} SMs)")
+        rows = [
+            [
+                result.problem.shape,
+                result.problem.dtype,
+                result.problem.layout,
+                *_times(result),
+                "*" * stale + "w" * (result.protocol.l2 == "warm"),
+            ]
+            for result, stale in group
+        ]
+        _print_table(("shape", "dtype", "layout", *_TIMES, ""), rows)
+    if any(stale for _, stale in winners):
+        print_text(f"* Stale. {_STALE}")
+    if any(result.protocol.l2 == "warm" for result, _ in winners):
+        print_text("w Timed with a warm L2.")
+
+
+def print_bench_rows(rows: Sequence["BenchRow"], gpu: str) -> None:
+    print_text(gpu)
+    cells = [
+        [row.row.group, str(row.row.problem), *(_times(row.result) if row.result else ["not run"])] for row in rows
+    ]
+    _print_table(("group", "shape", *_TIMES), cells)
+    for row in rows:
+        if row.reason:
+            print_text(f"Not run, {row.row.problem}: {row.reason}")
+
+
+def print_group_summaries(summaries: Iterable["GroupSummary"], *, stderr: bool) -> None:
+    rows = [
+        [s.group, f"{s.measured} of {s.rows}", *(f"{x:.3f}" if x else "-" for x in (s.geomean, s.worst, s.best))]
+        for s in summaries
+    ]
+    _print_table(("group", "rows", "geometric mean", "worst", "best"), rows, stderr=stderr)
+
+
+def _times(result: Result) -> list[str]:
+    baseline = [f"{result.baseline.timing.time_us:.2f}", f"{result.speedup:.2f}"] if result.baseline else ["-", "-"]
+    return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
+
+
+def _knobs(variant: Variant) -> str:
+    return " ".join(f"{name}={value}" for name, value in variant.knobs)
+
+
+def _print_pruned(pruned: Mapping[str, int]) -> None:
+    print_text(f"Pruned {sum(pruned.values()):,}: {describe_counts(pruned)}" if pruned else "Pruned none.")
+
+
+def _console(stderr: bool) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
+    columns = (Column(header, justify="left" if header in _WORDY else "right", overflow="fold") for header in headers)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*row)
+    _console(stderr).print(table)

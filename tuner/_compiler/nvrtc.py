@@ -1,0 +1,66 @@
+"""Compiles CUDA source to a cubin. NVRTC releases the GIL, so threads compile in parallel."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuda.bindings import nvrtc
+
+from tuner._errors import TunerError
+
+
+class CompileError(Exception):
+    """The message is the compiler's first error."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str
+
+
+def options_for(arch: str) -> tuple[str, ...]:
+    # A hit in the driver's own cache would leave ptxas's report out of the log.
+    return f"--gpu-architecture={arch}", "--std=c++17", "--ptxas-options=-v", "--no-cache"
+
+
+@functools.cache
+def version() -> str:
+    try:
+        _, major, minor = nvrtc.nvrtcVersion()
+    except Exception as error:  # the loader's exception types differ between releases of the bindings
+        raise TunerError(
+            f"Cannot load NVRTC ({str(error).splitlines()[0]}). Install it: pip install 'cuda-toolkit[nvrtc]>=13,<14'"
+        ) from None
+    return f"{major}.{minor}"
+
+
+def compile_source(source: str, options: Sequence[str]) -> Compiled:
+    version()
+    status, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    if int(status):
+        raise TunerError(f"NVRTC could not start a compilation: {status.name}.")
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        raw_log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, raw_log)
+        log = raw_log.rstrip(b"\0").decode(errors="replace")
+        if status == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION or (int(status) and "ptxas" in log):
+            raise CompileError(_first_error(log))
+        if int(status):
+            raise TunerError(f"NVRTC {version()} failed with {status.name}: {_first_error(log)}. Try a newer NVRTC.")
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return Compiled(bytes(cubin), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _first_error(log: str) -> str:
+    """With the source line that follows it, since line numbers refer to the rendered text."""
+    lines = [" ".join(line.split()) for line in log.splitlines() if line.strip()]
+    for index, line in enumerate(lines):
+        if "error" in line or "fatal" in line:
+            quoted = lines[index + 1 : index + 2] if line.startswith("kernel.cu") else []
+            return " | ".join([line, *quoted])[:300]
+    return lines[0][:300] if lines else "no message"

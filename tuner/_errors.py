@@ -1,0 +1,21 @@
+"""Failures that the command line reports as a message naming the cause and the remedy."""
+
+
+class TunerError(Exception):
+    """Something went wrong that is not the input's fault."""
+
+    exit_code = 1
+
+
+class InputError(TunerError):
+    """The arguments, or a file that they name, are at fault."""
+
+    exit_code = 2
+
+
+class UnsupportedError(InputError):
+    """A well-formed problem that this version, or this card, cannot run."""
+
+
+class NoKernelError(TunerError):
+    """Kernels were tried on a problem, and none was correct."""

@@ -1,0 +1,62 @@
+"""A result as flat, JSON-ready data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tuner._compiler import nvrtc
+from tuner._compiler.templates import Templates
+from tuner._families import FAMILIES
+from tuner._results import Finalist, Result
+
+
+def is_stale(result: Result, templates: Templates) -> bool:
+    """Whether compiling the winner today could give another kernel. A stale one still runs."""
+    variant = result.best.variant
+    return (
+        variant.family not in FAMILIES
+        or variant.template_hash != templates.hash(variant.family)
+        or result.best.nvrtc_version != nvrtc.version()
+    )
+
+
+def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:
+    return {
+        "family": finalist.variant.family,
+        "config": finalist.variant.config,
+        "time_us": finalist.timing.time_us,
+        "tflops": result.tflops(finalist.timing),
+        "gbps": result.gbps(finalist.timing),
+        **asdict(finalist.resources),
+        "error": finalist.error,
+        "spread": finalist.timing.spread,
+        "sm_clock_mhz": finalist.timing.sm_clock_mhz,
+        "throttle_reasons": list(finalist.timing.throttle_reasons),
+    }
+
+
+def result_record(result: Result) -> dict[str, Any]:
+    """Depends on the database alone, so the same database always gives the same record."""
+    return {
+        "gpu": result.gpu.name,
+        "arch": result.gpu.arch,
+        "sm_count": result.gpu.sm_count,
+        **asdict(result.problem),
+        **finalist_record(result, result.best),
+        "cublaslt_us": result.baseline.timing.time_us if result.baseline else None,
+        "cublaslt_spread": result.baseline.timing.spread if result.baseline else None,
+        "speedup": result.speedup,
+        "l2": result.protocol.l2,
+        "measured_at": result.measured_at,
+        **asdict(result.toolchain),
+        "nvrtc_version": result.best.nvrtc_version,
+        "template_hash": result.best.variant.template_hash,
+    }
+
+
+def detailed_record(result: Result) -> dict[str, Any]:
+    return result_record(result) | {
+        "protocol": asdict(result.protocol) | {"operand_sets": result.operand_sets},
+        "pruned": dict(result.search.pruned),
+        "trials": dict(result.search.trials),
+        "runners_up": [finalist_record(result, finalist) for finalist in result.search.runners_up],
+    }

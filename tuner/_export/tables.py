@@ -1,0 +1,32 @@
+"""The winners as a JSON or CSV table."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tuner._export.records import result_record
+from tuner._results import Result
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def json_table(results: Sequence[Result]) -> str:
+    return json.dumps([result_record(result) for result in results], indent=2) + "\n"
+
+
+def csv_table(results: Sequence[Result]) -> str:
+    records = [result_record(result) for result in results]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(records[0])
+    writer.writerows(map(_cell, record.values()) for record in records)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -1,0 +1,44 @@
+"""A rough time for a config, from counts alone. It orders the search and is never reported."""
+
+from typing import NamedTuple
+
+from tuner._hardware import Gpu, ceil_div
+from tuner._problem import Problem
+
+_LAUNCH_US = 1.0
+_MEMORY_LATENCY_US = 0.55
+_MEMORY_EFFICIENCY = 0.92
+_LOADED_CLOCK = 0.87  # the share of the boost clock that busy tensor cores keep
+_FEED_BYTES_PER_CYCLE = 56  # from L2 into one SM
+_WIDE_CLUSTER_SMS = 0.91  # clusters cannot span GPCs, so those above two blocks leave SMs idle
+_SHARPNESS = 5  # of the norm that blends the limits: near a tie, both cost time
+
+
+class Work(NamedTuple):
+    """What one output tile, or one share of its K, asks of an SM."""
+
+    tiles: int
+    # A step is 16 of K.
+    steps: int
+    step_cycles: float
+    step_bytes: int
+    steps_in_flight: float
+    tile_cycles: float
+    cluster: int = 1
+    persistent: bool = False
+    # Scales the estimate for effects that are not counted.
+    handicap: float = 1.0
+
+
+def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) -> float:
+    sms = int(gpu.sm_count * _WIDE_CLUSTER_SMS) if work.cluster > 2 else gpu.sm_count
+    turns = ceil_div(work.tiles, max(1, sms))
+    together = 1 if work.persistent else max(1, min(resident_blocks, turns))
+    waves = ceil_div(turns, together)
+    cycles_per_us = gpu.clock_mhz * _LOADED_CLOCK
+
+    busy = turns * work.steps * max(work.step_cycles, work.step_bytes / _FEED_BYTES_PER_CYCLE) / cycles_per_us
+    waiting = waves * work.steps / work.steps_in_flight * _MEMORY_LATENCY_US
+    streaming = sum(problem.operand_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
+    limit: float = (busy**_SHARPNESS + waiting**_SHARPNESS + streaming**_SHARPNESS) ** (1 / _SHARPNESS)
+    return (_LAUNCH_US + limit + waves * work.tile_cycles / cycles_per_us) * work.handicap

@@ -1,0 +1,83 @@
+"""A context, and the memory, streams and graphs that live in it."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from tuner._gpu.driver import DriverError, checked, cu
+
+
+def open_context(index: int) -> None:
+    """The primary context, which is the one that cuBLASLt uses."""
+    checked(cu.cuInit(0))
+    checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(index))))))
+
+
+def free_bytes() -> int:
+    return int(checked(cu.cuMemGetInfo())[0])
+
+
+def allocate(size_bytes: int) -> int:
+    return int(checked(cu.cuMemAlloc(size_bytes)))
+
+
+def release(address: int) -> None:
+    checked(cu.cuMemFree(address))
+
+
+class Event:
+    def __init__(self) -> None:
+        self.handle = checked(cu.cuEventCreate(0))
+
+    def wait(self) -> None:
+        checked(cu.cuEventSynchronize(self.handle))
+
+    def us_since(self, earlier: "Event") -> float:
+        return 1e3 * float(checked(cu.cuEventElapsedTime(earlier.handle, self.handle)))
+
+
+class Graph:
+    def __init__(self, executable: Any) -> None:
+        self.executable = executable
+
+    def close(self) -> None:
+        checked(cu.cuGraphExecDestroy(self.executable))
+
+
+class Stream:
+    def __init__(self) -> None:
+        self._stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self.handle = int(self._stream)
+
+    def wait(self) -> None:
+        checked(cu.cuStreamSynchronize(self._stream))
+
+    def record(self, event: Event) -> None:
+        checked(cu.cuEventRecord(event.handle, self._stream))
+
+    def fill(self, address: int, size_bytes: int, halfword: int) -> None:
+        if size_bytes:
+            checked(cu.cuMemsetD16Async(address, halfword, size_bytes // 2, self._stream))
+
+    def read(self, address: int, size_bytes: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size_bytes)
+        checked(cu.cuMemcpyDtoHAsync(ctypes.addressof(buffer), address, size_bytes, self._stream))
+        self.wait()
+        return buffer.raw
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        checked(cu.cuStreamBeginCapture(self._stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+        try:
+            enqueue()
+        except DriverError:
+            cu.cuStreamEndCapture(self._stream)
+            raise
+        graph = checked(cu.cuStreamEndCapture(self._stream))
+        try:
+            return Graph(checked(cu.cuGraphInstantiate(graph, 0)))
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    def replay(self, graph: Graph, times: int = 1) -> None:
+        for _ in range(times):
+            checked(cu.cuGraphLaunch(graph.executable, self._stream))

@@ -1,0 +1,54 @@
+"""What tuning asks of whatever measures for it."""
+
+import typing
+from typing import NamedTuple, TypeAlias
+
+from tuner._kernel import Kernel
+from tuner._problem import Problem
+from tuner._results import Pick, Protocol, Status, Toolchain
+
+Entrant: TypeAlias = Kernel | Pick
+
+
+class Fault(Exception):
+    """An entrant misbehaved. The bench is fit for the next one."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status = status
+        self.detail = detail
+
+
+class Setup(NamedTuple):
+    toolchain: Toolchain
+    operand_sets: int
+    picks: tuple[Pick, ...]
+
+
+class Screening(NamedTuple):
+    time_us: float
+    error: float
+
+
+class Turn(NamedTuple):
+    time_us: float
+    sm_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] = ()
+
+
+class Bench(typing.Protocol):
+    """Each method that takes an entrant may raise `Fault`."""
+
+    def start(self) -> None:
+        """Begins any slow set-up, and returns at once."""
+
+    def prepare(self, problem: Problem, protocol: Protocol, time_limit_s: float) -> Setup: ...
+
+    def screen(self, entrant: Entrant) -> Screening:
+        """Verifies, then times in a short window."""
+
+    def check(self, entrant: Entrant) -> float:
+        """Verifies the very graph that `turn` times, and returns the relative error."""
+
+    def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
+        """Times under sustained load."""

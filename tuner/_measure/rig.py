@@ -1,0 +1,130 @@
+"""The bench's other half, which lives in the worker and holds the context."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tuner import __version__
+from tuner._compiler import nvrtc
+from tuner._errors import TunerError
+from tuner._gpu import context, cublaslt, device, nvml
+from tuner._gpu.driver import DriverError
+from tuner._kernel import dense_symbols
+from tuner._measure.arena import Arena, Guarded
+from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
+from tuner._measure.harness import Harness
+from tuner._measure.runners import KernelRunner, PickRunner, Runner
+from tuner._measure.stopwatch import Loop, Stopwatch, race_calls, screening_calls
+from tuner._problem import Problem
+from tuner._results import Pick, Protocol, Status, Toolchain
+
+_STATUS_OF_ERROR = {
+    "CUDA_ERROR_ILLEGAL_ADDRESS": Status.OUT_OF_BOUNDS,
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE": Status.OUT_OF_BOUNDS,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": Status.TRAPPED,
+    "CUDA_ERROR_LAUNCH_FAILED": Status.TRAPPED,
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": Status.TRAPPED,
+    "CUDA_ERROR_INVALID_PC": Status.TRAPPED,
+    "CUDA_ERROR_HARDWARE_STACK_ERROR": Status.TRAPPED,
+    "CUDA_ERROR_ASSERT": Status.TRAPPED,
+    "CUDA_ERROR_LAUNCH_TIMEOUT": Status.TIMEOUT,
+}
+
+
+@contextlib.contextmanager
+def _blaming_the_entrant() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        if str(error) == "CUDA_ERROR_OUT_OF_MEMORY":
+            raise TunerError("The GPU ran out of memory. Stop whatever else is using it, and run again.") from None
+        raise Fault(_STATUS_OF_ERROR.get(str(error), Status.LAUNCH_ERROR), str(error)) from None
+
+
+@dataclass
+class _Racer:
+    runner: Runner
+    loop: Loop
+    call_us: float
+
+
+class Rig:
+    def __init__(self, device_index: int) -> None:
+        self._gpu = device.describe(device_index)
+        context.open_context(device_index)
+        self._stream = context.Stream()
+        self._harness = Harness(self._gpu, self._stream)
+        self._stopwatch = Stopwatch(self._stream, nvml.Telemetry(device.pci_bus_id(device_index)))
+        driver_version = nvml.driver_version() or f"CUDA {device.cuda_version()}"
+        self._toolchain = Toolchain(driver_version, nvrtc.version(), cublaslt.version(), __version__)
+        self._owned = contextlib.ExitStack()
+        self._racers: dict[str | Pick, _Racer] = {}
+
+    def prepare(self, problem: Problem, protocol: Protocol) -> Setup:
+        self._owned.close()
+        self._racers.clear()
+        self._sizes = dense_symbols(problem, self._gpu.sm_count)
+        self._arena = Arena(problem, protocol, self._harness, self._stream)
+        self._owned.callback(self._arena.close)
+        return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
+
+    def screen(self, entrant: Entrant) -> Screening:
+        with _blaming_the_entrant(), contextlib.closing(self._runner(entrant)) as runner:
+            call_us, error = self._first_call(runner)
+            loop = self._stopwatch.capture(runner, self._arena.sets, screening_calls(call_us, self._arena.set_bytes))
+            with contextlib.closing(loop.graph):
+                self._arena.poison_output()
+                time_us = self._stopwatch.briefly(loop, call_us)
+            runner.verify(self._arena)  # overlapping calls can expose a race that one call hides
+        return Screening(time_us, error)
+
+    def check(self, entrant: Entrant) -> float:
+        with _blaming_the_entrant():
+            racer = self._racer(entrant)
+            self._arena.poison_output()
+            self._stream.replay(racer.loop.graph)
+            return racer.runner.verify(self._arena)
+
+    def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
+        with _blaming_the_entrant():
+            racer = self._racer(entrant)
+            turn = self._stopwatch.sustained(racer.loop, racer.call_us, settle_ms, measure_ms)
+        racer.call_us = turn.time_us
+        return turn
+
+    def _prepare_baseline(self, problem: Problem, protocol: Protocol) -> tuple[Pick, ...]:
+        if self._toolchain.cublaslt_version is None:
+            return ()
+        self._workspace = Guarded(self._stream, protocol.cublaslt_workspace_bytes)
+        self._owned.callback(self._workspace.close)
+        try:
+            self._matmul = cublaslt.Matmul(problem)
+            self._owned.callback(self._matmul.close)
+            offers = self._matmul.heuristic(protocol.cublaslt_workspace_bytes)
+        except DriverError:  # it has no kernel for this problem
+            return ()
+        return tuple(Pick(rank, *offer) for rank, offer in enumerate(offers))
+
+    def _runner(self, entrant: Entrant) -> Runner:
+        if isinstance(entrant, Pick):
+            return PickRunner(entrant, self._matmul, self._workspace, self._stream)
+        return KernelRunner(entrant, self._sizes, self._harness, self._stream)
+
+    def _first_call(self, runner: Runner) -> tuple[float, float]:
+        """Verifies one call, and returns its rough time and its error."""
+        self._arena.poison_output()
+        runner.poison_workspace()
+        first_us = self._stopwatch.once(runner, self._arena.sets[0])
+        error = runner.verify(self._arena)
+        # The first launch of a function also loads it.
+        return min(first_us, self._stopwatch.once(runner, self._arena.sets[0])), error
+
+    def _racer(self, entrant: Entrant) -> _Racer:
+        key = entrant if isinstance(entrant, Pick) else entrant.digest
+        if key not in self._racers:
+            call_us = self.screen(entrant).time_us
+            runner = self._owned.enter_context(contextlib.closing(self._runner(entrant)))
+            loop = self._stopwatch.capture(runner, self._arena.sets, race_calls(call_us, len(self._arena.sets)))
+            self._owned.callback(loop.graph.close)
+            self._racers[key] = _Racer(runner, loop, call_us)
+        return self._racers[key]

@@ -1,0 +1,106 @@
+"""A launch as data, symbolic in the problem's sizes, so that an executor needs to know no family."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+# A number; a symbol (m, n, k, batch, lda, ldb, ldc, sm_count, or the address a, b, c or workspace);
+# or an operator with two operands.
+Expr: TypeAlias = "int | str | tuple[str, Expr, Expr]"
+Symbols: TypeAlias = Mapping[str, int]
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.floordiv,
+    "ceil_div": lambda a, b: -(-a // b),
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(expr: Expr, symbols: Symbols) -> int:
+    if isinstance(expr, int):
+        return expr
+    if isinstance(expr, str):
+        return symbols[expr]
+    name, left, right = expr
+    return _OPERATORS[name](evaluate(left, symbols), evaluate(right, symbols))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    type: Literal["i32", "i64", "pointer"]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor passed by value. Dimensions go contiguous one first, and that one has no stride."""
+
+    dtype: str
+    address: Expr
+    shape: tuple[Expr, ...]
+    stride_bytes: tuple[Expr, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    type: Literal["tensor_map"] = "tensor_map"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel launch. With `dependent_launch` it may start before the kernel ahead of it has finished."""
+
+    entry: str
+    grid: tuple[Expr, Expr, Expr]
+    block: tuple[int, int, int]
+    cluster: tuple[int, int, int]
+    shared_bytes: int
+    arguments: tuple[Scalar | TensorMap, ...]
+    dependent_launch: bool
+
+
+@dataclass(frozen=True)
+class Precondition:
+    value: Expr
+    multiple_of: int = 1
+    minimum: int = 0
+    maximum: int = 2**63 - 1
+
+    def holds(self, symbols: Symbols) -> bool:
+        value = evaluate(self.value, symbols)
+        return value % self.multiple_of == 0 and self.minimum <= value <= self.maximum
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    preconditions: tuple[Precondition, ...]
+    workspace_bytes: Expr = 0
+
+    def unmet(self, symbols: Symbols) -> Precondition | None:
+        return next((condition for condition in self.preconditions if not condition.holds(symbols)), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Plan":
+        steps = tuple(
+            replace(Step(**_frozen(step)), arguments=tuple(map(_argument, step["arguments"]))) for step in data["steps"]
+        )
+        preconditions = tuple(Precondition(**_frozen(condition)) for condition in data["preconditions"])
+        return Plan(steps, preconditions, _frozen(data["workspace_bytes"]))
+
+
+def _argument(data: Mapping[str, Any]) -> Scalar | TensorMap:
+    return TensorMap(**_frozen(data)) if data["type"] == "tensor_map" else Scalar(**_frozen(data))
+
+
+def _frozen(data: Any) -> Any:
+    """JSON's lists as tuples again."""
+    if isinstance(data, dict):
+        return {key: _frozen(value) for key, value in data.items()}
+    return tuple(map(_frozen, data)) if isinstance(data, list | tuple) else data

@@ -1,0 +1,141 @@
+"""What tuning finds out: trials, timings and the result for a problem."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tuner._hardware import Gpu
+from tuner._kernel import Resources, Variant
+from tuner._problem import Problem
+
+# Two times that differ by less than this cannot be told apart.
+TIE = 0.02
+
+
+class Status(StrEnum):
+    OK = "ok"
+    PRUNED = "pruned"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    NO_OUTPUT = "no_output"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    TRAPPED = "trapped"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Status.OK, Status.PRUNED)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate's fate. `detail` is the reason if it was pruned, and the symptom if it failed."""
+
+    variant: Variant
+    status: Status
+    detail: str = ""
+    resources: Resources | None = None
+    time_us: float | None = None
+    error: float | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How the reported times are taken."""
+
+    l2: str = "cold"
+    rounds: int = 7
+    settle_ms: float = 60
+    measure_ms: float = 60
+    rotation_bytes: int = 2 << 30
+    max_operand_sets: int = 256
+    cublaslt_workspace_bytes: int = 64 << 20
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    driver_version: str
+    nvrtc_version: str
+    cublaslt_version: str | None
+    tuner_version: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median of a race's rounds. `spread` is their range over that median."""
+
+    time_us: float
+    spread: float
+    sm_clock_mhz: int | None
+    throttle_reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One of the algorithms that cuBLASLt's heuristic offers; `rank` 0 is its first choice."""
+
+    rank: int
+    algorithm: bytes
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Baseline:
+    pick: Pick
+    timing: Timing
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """`error` is the norm of the output's error over the norm of the reference."""
+
+    variant: Variant
+    resources: Resources
+    nvrtc_version: str
+    digest: str
+    timing: Timing
+    error: float
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    """`pruned` counts both steps of pruning by reason; `trials` counts compiled candidates by status."""
+
+    run_id: int
+    pruned: Mapping[str, int]
+    trials: Mapping[str, int]
+    runners_up: tuple[Finalist, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Our best kernel beside cuBLASLt, from one race, and the search that found that kernel."""
+
+    gpu: Gpu
+    problem: Problem
+    best: Finalist
+    baseline: Baseline | None
+    toolchain: Toolchain
+    protocol: Protocol
+    operand_sets: int
+    measured_at: str
+    run_id: int
+    search: SearchSummary
+
+    @property
+    def speedup(self) -> float | None:
+        return self.baseline.timing.time_us / self.best.timing.time_us if self.baseline else None
+
+    def tflops(self, timing: Timing) -> float:
+        return self.problem.flops / timing.time_us / 1e6
+
+    def gbps(self, timing: Timing) -> float:
+        """Counts each operand once, whatever the kernel really moved."""
+        return sum(self.problem.operand_bytes) / timing.time_us / 1e3
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())

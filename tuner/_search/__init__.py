@@ -1,0 +1,1 @@
+"""Search spaces, and the choice of what to try next."""

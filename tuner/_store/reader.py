@@ -1,0 +1,142 @@
+"""Questions put to the database."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple, TypeAlias
+
+from sqlite_utils import Database
+
+from tuner._hardware import Gpu
+from tuner._kernel import Kernel, Variant
+from tuner._problem import Problem
+from tuner._results import Protocol, Result, SearchSummary, Status, Trial
+from tuner._store import rows
+from tuner._store.rows import Row
+
+# How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
+Scope: TypeAlias = Mapping[str, Any]
+
+_FINALISTS = """
+SELECT finalists.*, digest, family, config, template_hash, nvrtc_version, registers, shared_bytes, spill_bytes
+FROM finalists JOIN kernels ON kernels.id = kernel_id
+"""
+
+
+class Unfinished(NamedTuple):
+    """What interrupted searches had done."""
+
+    trials: list[Trial]
+    search_s: float
+
+
+class Reader:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def winners(self) -> list[Result]:
+        query = """
+        SELECT finalist_id FROM winners JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id
+        ORDER BY name, sm_count, dtype, layout, n, k, m
+        """
+        return [self._result(row["finalist_id"]) for row in self._rows(query)]
+
+    def winner(self, gpu: Gpu, problem: Problem) -> Result | None:
+        found = self._rows("SELECT * FROM winners WHERE gpu_id = ? AND problem_id = ?", *self._key(gpu, problem))
+        return self._result(found[0]["finalist_id"]) if found else None
+
+    def answer(self, gpu: Gpu, problem: Problem, scope: Scope) -> Result | None:
+        """What a finished search of this scope found. For a plain one that is the winner, whoever found it."""
+        finished = [run for run in self._runs(gpu, problem, scope) if run["finished_at"]]
+        if not finished:
+            return None
+        if not scope:
+            return self.winner(gpu, problem)
+        best = self._finalists(finished[-1]["id"])[0]
+        return None if best["disqualified"] else self._result(best["id"])
+
+    def kernel(self, digest: str) -> Kernel:
+        """Of a result's best finalist."""
+        return rows.kernel(self._rows("SELECT * FROM kernels WHERE digest = ?", digest)[0])
+
+    def failures(self, gpu: Gpu, problem: Problem, nvrtc_version: str) -> set[Variant]:
+        """Candidates that misbehaved on the GPU. Compile errors are left out: meeting them again explains them."""
+        query = """
+        SELECT family, config, template_hash FROM trials JOIN runs ON runs.id = run_id
+        WHERE gpu_id = ? AND problem_id = ? AND nvrtc_version = ? AND status NOT IN (?, ?, ?)
+        """
+        harmless = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
+        return set(map(rows.variant, self._rows(query, *self._key(gpu, problem), nvrtc_version, *harmless)))
+
+    def unfinished(self, gpu: Gpu, problem: Problem, scope: Scope, nvrtc_version: str) -> Unfinished:
+        runs = self._since_last_finished(self._runs(gpu, problem, scope))
+        runs = [run for run in runs if run["nvrtc_version"] == nvrtc_version]
+        return Unfinished(
+            [trial for run in runs for trial in self.trials(run["id"])], sum(run["search_s"] for run in runs)
+        )
+
+    def trials(self, run_id: int) -> list[Trial]:
+        return [rows.trial(row) for row in self._rows("SELECT * FROM trials WHERE run_id = ? ORDER BY id", run_id)]
+
+    def _rows(self, query: str, *parameters: Any) -> list[Row]:
+        return list(self._db.query(query, parameters))
+
+    def _row(self, table: str, row_id: int) -> Row:
+        return self._rows(f"SELECT * FROM {table} WHERE id = ?", row_id)[0]
+
+    def _key(self, gpu: Gpu, problem: Problem) -> list[int | None]:
+        ids = []
+        for table, columns in (("gpus", rows.gpu_key(gpu)), ("problems", asdict(problem))):
+            where = " AND ".join(f"{name} = ?" for name in columns)
+            found = self._rows(f"SELECT id FROM {table} WHERE {where}", *columns.values())
+            ids.append(found[0]["id"] if found else None)
+        return ids
+
+    def _runs(self, gpu: Gpu, problem: Problem, scope: Scope) -> list[Row]:
+        query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? ORDER BY id"
+        return self._rows(query, *self._key(gpu, problem), rows.to_json(scope))
+
+    @staticmethod
+    def _since_last_finished(runs: list[Row]) -> list[Row]:
+        searches = [run for run in runs if run["search_id"] is None]
+        last = max((run["id"] for run in searches if run["finished_at"]), default=0)
+        return [run for run in searches if run["id"] > last]
+
+    def _finalists(self, run_id: int) -> list[Row]:
+        return self._rows(f"{_FINALISTS} WHERE run_id = ? AND in_scope ORDER BY time_us, finalists.id", run_id)
+
+    def _result(self, finalist_id: int) -> Result:
+        best = self._rows(f"{_FINALISTS} WHERE finalists.id = ?", finalist_id)[0]
+        run = self._row("runs", best["run_id"])
+        baselines = self._rows("SELECT * FROM baselines WHERE run_id = ?", run["id"])
+        return Result(
+            gpu=rows.gpu(self._row("gpus", run["gpu_id"])),
+            problem=rows.problem(self._row("problems", run["problem_id"])),
+            best=rows.finalist(best),
+            baseline=rows.baseline(baselines[0]) if baselines else None,
+            toolchain=rows.toolchain(run),
+            protocol=Protocol(**json.loads(run["protocol"])),
+            operand_sets=run["operand_sets"],
+            measured_at=run["finished_at"],
+            run_id=run["id"],
+            search=self._summary(self._row("runs", run["search_id"] or run["id"]), best["digest"]),
+        )
+
+    def _summary(self, search: Row, best_digest: str) -> SearchSummary:
+        """Counts the trials of the interrupted searches that this one carried on, too."""
+        query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? AND id < ?"
+        earlier = self._rows(query, search["gpu_id"], search["problem_id"], search["scope"], search["id"])
+        pruned: Counter[str] = Counter(json.loads(search["pruned"]))
+        trials: Counter[str] = Counter()
+        for run in (*self._since_last_finished(earlier), search):
+            query = "SELECT status, detail, count(*) AS count FROM trials WHERE run_id = ? GROUP BY status, detail"
+            for row in self._rows(query, run["id"]):
+                trials[row["status"]] += row["count"]
+                if row["status"] == Status.PRUNED:
+                    pruned[row["detail"]] += row["count"]
+        others = [
+            row for row in self._finalists(search["id"]) if row["digest"] != best_digest and not row["disqualified"]
+        ]
+        runners_up = tuple(map(rows.finalist, others))
+        return SearchSummary(search["id"], dict(pruned.most_common()), dict(trials.most_common()), runners_up)

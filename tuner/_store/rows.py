@@ -1,0 +1,113 @@
+"""Values to table rows, and back."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any, TypeAlias
+
+from tuner._hardware import Gpu
+from tuner._kernel import Kernel, Resources, Variant
+from tuner._plan import Plan
+from tuner._problem import Problem
+from tuner._results import Baseline, Finalist, Pick, Status, Timing, Toolchain, Trial
+
+Row: TypeAlias = Mapping[str, Any]
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _columns(kind: Any, row: Row) -> dict[str, Any]:
+    return {field.name: row[field.name] for field in fields(kind)}
+
+
+def gpu_key(gpu: Gpu) -> dict[str, Any]:
+    return {"name": gpu.name, "arch": gpu.arch, "sm_count": gpu.sm_count}
+
+
+def gpu_properties(gpu: Gpu) -> dict[str, Any]:
+    return {"properties": to_json({name: value for name, value in asdict(gpu).items() if name not in gpu_key(gpu)})}
+
+
+def gpu(row: Row) -> Gpu:
+    return Gpu(row["name"], row["arch"], row["sm_count"], **json.loads(row["properties"]))
+
+
+def problem(row: Row) -> Problem:
+    return Problem(**_columns(Problem, row))
+
+
+def toolchain(row: Row) -> Toolchain:
+    return Toolchain(**_columns(Toolchain, row))
+
+
+def variant_row(variant: Variant) -> dict[str, Any]:
+    return {"family": variant.family, "config": to_json(variant.config), "template_hash": variant.template_hash}
+
+
+def variant(row: Row) -> Variant:
+    return Variant(row["family"], tuple(json.loads(row["config"]).items()), row["template_hash"])
+
+
+def resources(row: Row) -> Resources:
+    return Resources(**_columns(Resources, row))
+
+
+def trial_row(trial: Trial) -> dict[str, Any]:
+    used = asdict(trial.resources) if trial.resources else {field.name: None for field in fields(Resources)}
+    outcome = {"status": trial.status.value, "detail": trial.detail, "time_us": trial.time_us, "error": trial.error}
+    return variant_row(trial.variant) | used | outcome
+
+
+def trial(row: Row) -> Trial:
+    used = None if row["registers"] is None else resources(row)
+    return Trial(variant(row), Status(row["status"]), row["detail"], used, row["time_us"], row["error"])
+
+
+def timing_row(timing: Timing) -> dict[str, Any]:
+    return asdict(timing) | {"throttle_reasons": to_json(timing.throttle_reasons)}
+
+
+def timing(row: Row) -> Timing:
+    return Timing(row["time_us"], row["spread"], row["sm_clock_mhz"], tuple(json.loads(row["throttle_reasons"])))
+
+
+def baseline_row(baseline: Baseline) -> dict[str, Any]:
+    pick = baseline.pick
+    columns = {"heuristic_rank": pick.rank, "algorithm": pick.algorithm, "workspace_bytes": pick.workspace_bytes}
+    return columns | timing_row(baseline.timing)
+
+
+def baseline(row: Row) -> Baseline:
+    return Baseline(Pick(row["heuristic_rank"], row["algorithm"], row["workspace_bytes"]), timing(row))
+
+
+def finalist(row: Row) -> Finalist:
+    return Finalist(variant(row), resources(row), row["nvrtc_version"], row["digest"], timing(row), row["error"])
+
+
+def kernel_row(kernel: Kernel) -> dict[str, Any]:
+    return variant_row(kernel.variant) | asdict(kernel.resources) | {"nvrtc_version": kernel.nvrtc_version}
+
+
+def code_row(kernel: Kernel) -> dict[str, Any]:
+    return {
+        "source_zlib": zlib.compress(kernel.source.encode(), 9),
+        "options": to_json(kernel.options),
+        "cubin_zlib": zlib.compress(kernel.cubin, 9),
+        "plan": to_json(kernel.plan.to_json()),
+    }
+
+
+def kernel(row: Row) -> Kernel:
+    return Kernel(
+        variant=variant(row),
+        resources=resources(row),
+        nvrtc_version=row["nvrtc_version"],
+        source=zlib.decompress(row["source_zlib"]).decode(),
+        options=tuple(json.loads(row["options"])),
+        cubin=zlib.decompress(row["cubin_zlib"]),
+        plan=Plan.from_json(json.loads(row["plan"])),
+    )

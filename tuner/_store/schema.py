@@ -1,0 +1,112 @@
+"""The schema, as migrations. One that has been released is never edited: add another."""
+
+from sqlite_utils import Database, Migrations
+
+APPLICATION_ID = int.from_bytes(b"GEMM")
+MIGRATIONS = Migrations("gemm-tuner")
+
+
+@MIGRATIONS(name="001_initial")
+def _initial(db: Database) -> None:
+    db.executescript("""
+CREATE TABLE gpus (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    arch TEXT NOT NULL,
+    sm_count INTEGER NOT NULL,
+    properties TEXT NOT NULL, -- JSON: limits, clock and memory
+    UNIQUE (name, arch, sm_count)
+);
+CREATE TABLE problems (
+    id INTEGER PRIMARY KEY,
+    m INTEGER NOT NULL,
+    n INTEGER NOT NULL,
+    k INTEGER NOT NULL,
+    dtype TEXT NOT NULL,
+    layout TEXT NOT NULL,
+    out_dtype TEXT NOT NULL,
+    acc_dtype TEXT NOT NULL,
+    epilogue TEXT NOT NULL,
+    batch INTEGER NOT NULL,
+    UNIQUE (m, n, k, dtype, layout, out_dtype, acc_dtype, epilogue, batch)
+);
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY,
+    gpu_id INTEGER NOT NULL REFERENCES gpus (id),
+    problem_id INTEGER NOT NULL REFERENCES problems (id),
+    scope TEXT NOT NULL, -- JSON: what was restricted or replaced; {} for a plain search
+    search_id INTEGER REFERENCES runs (id), -- set if this run only timed that search's winner again
+    seed INTEGER NOT NULL,
+    started_at TEXT NOT NULL,
+    finished_at TEXT, -- null if the run was interrupted, or found no correct kernel
+    search_s REAL NOT NULL DEFAULT 0,
+    driver_version TEXT NOT NULL,
+    nvrtc_version TEXT NOT NULL,
+    cublaslt_version TEXT,
+    tuner_version TEXT NOT NULL,
+    protocol TEXT NOT NULL, -- JSON
+    operand_sets INTEGER NOT NULL,
+    pruned TEXT NOT NULL -- JSON: configs pruned before compiling, by reason
+);
+CREATE INDEX runs_by_key ON runs (problem_id, gpu_id);
+CREATE TABLE trials (
+    id INTEGER PRIMARY KEY,
+    run_id INTEGER NOT NULL REFERENCES runs (id),
+    family TEXT NOT NULL,
+    config TEXT NOT NULL, -- JSON
+    template_hash TEXT NOT NULL,
+    status TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    registers INTEGER,
+    shared_bytes INTEGER,
+    spill_bytes INTEGER,
+    time_us REAL, -- from a short window: it ranks candidates, and flatters those bound by power
+    error REAL
+);
+CREATE INDEX trials_by_run ON trials (run_id);
+CREATE TABLE kernels (
+    id INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    family TEXT NOT NULL,
+    config TEXT NOT NULL, -- JSON
+    template_hash TEXT NOT NULL,
+    nvrtc_version TEXT NOT NULL,
+    registers INTEGER NOT NULL,
+    shared_bytes INTEGER NOT NULL,
+    spill_bytes INTEGER NOT NULL,
+    -- The rest is kept only for a kernel that has won.
+    source_zlib BLOB,
+    options TEXT, -- JSON
+    cubin_zlib BLOB,
+    plan TEXT -- JSON
+);
+CREATE TABLE finalists (
+    id INTEGER PRIMARY KEY,
+    run_id INTEGER NOT NULL REFERENCES runs (id),
+    kernel_id INTEGER NOT NULL REFERENCES kernels (id),
+    in_scope INTEGER NOT NULL, -- 0 for the standing winner, defending its place against a restricted search
+    disqualified INTEGER NOT NULL DEFAULT 0, -- 1 once the kernel has failed on this problem
+    error REAL NOT NULL,
+    time_us REAL NOT NULL,
+    spread REAL NOT NULL,
+    sm_clock_mhz INTEGER,
+    throttle_reasons TEXT NOT NULL -- JSON
+);
+CREATE INDEX finalists_by_run ON finalists (run_id);
+CREATE TABLE baselines (
+    run_id INTEGER PRIMARY KEY REFERENCES runs (id),
+    heuristic_rank INTEGER NOT NULL,
+    algorithm BLOB NOT NULL, -- a cublasLtMatmulAlgo_t, good for the run's cublaslt_version
+    workspace_bytes INTEGER NOT NULL,
+    time_us REAL NOT NULL,
+    spread REAL NOT NULL,
+    sm_clock_mhz INTEGER,
+    throttle_reasons TEXT NOT NULL -- JSON
+);
+CREATE TABLE winners (
+    gpu_id INTEGER NOT NULL REFERENCES gpus (id),
+    problem_id INTEGER NOT NULL REFERENCES problems (id),
+    finalist_id INTEGER NOT NULL REFERENCES finalists (id),
+    PRIMARY KEY (gpu_id, problem_id)
+);
+""")

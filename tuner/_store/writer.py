@@ -1,0 +1,128 @@
+"""Records runs. Each method is one transaction, so a killed process leaves whole batches or nothing."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from tuner._hardware import Gpu
+from tuner._kernel import Kernel
+from tuner._problem import Problem
+from tuner._results import Baseline, Protocol, Result, Timing, Toolchain, Trial
+from tuner._store import rows
+from tuner._store.connection import transaction
+from tuner._store.reader import Reader, Scope
+
+
+@dataclass(frozen=True)
+class Run:
+    """A search, or with `search_id` a fresh timing of that search's winner."""
+
+    gpu: Gpu
+    problem: Problem
+    scope: Scope
+    seed: int
+    toolchain: Toolchain
+    protocol: Protocol
+    operand_sets: int
+    pruned: Mapping[str, int]
+    search_id: int | None = None
+
+
+class Standing(NamedTuple):
+    kernel: Kernel
+    timing: Timing
+    error: float
+    in_scope: bool = True
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Writer(Reader):
+    def begin(self, run: Run) -> "Recorder":
+        with transaction(self._db):
+            key = {
+                "gpu_id": _find_or_add(self._db, "gpus", rows.gpu_key(run.gpu), rows.gpu_properties(run.gpu)),
+                "problem_id": _find_or_add(self._db, "problems", asdict(run.problem), {}),
+            }
+            columns = {
+                **key,
+                **asdict(run.toolchain),
+                "scope": rows.to_json(run.scope),
+                "search_id": run.search_id,
+                "seed": run.seed,
+                "started_at": _now(),
+                "protocol": rows.to_json(asdict(run.protocol)),
+                "operand_sets": run.operand_sets,
+                "pruned": rows.to_json(dict(run.pruned)),
+            }
+            return Recorder(self._db, run, _insert(self._db, "runs", columns), key)
+
+
+class Recorder(Reader):
+    """Writes what one run finds."""
+
+    def __init__(self, db: Database, run: Run, run_id: int, key: Mapping[str, int]) -> None:
+        super().__init__(db)
+        self._run, self._id, self._ids = run, run_id, key
+
+    def add_trials(self, trials: Sequence[Trial], search_s: float) -> None:
+        with transaction(self._db):
+            self._db.table("trials").insert_all({"run_id": self._id, **rows.trial_row(trial)} for trial in trials)
+            self._db.table("runs").update(self._id, {"search_s": search_s})
+
+    def disqualify(self, digest: str, trial: Trial) -> None:
+        """Records a fault in a kernel that had passed before, and takes away whatever it had won."""
+        of_this_key = "SELECT id FROM runs WHERE gpu_id = :gpu_id AND problem_id = :problem_id"
+        with transaction(self._db):
+            _insert(self._db, "trials", {"run_id": self._id, **rows.trial_row(trial)})
+            self._db.execute(
+                f"""UPDATE finalists SET disqualified = 1
+                WHERE run_id IN ({of_this_key}) AND kernel_id = (SELECT id FROM kernels WHERE digest = :digest)""",
+                {**self._ids, "digest": digest},
+            )
+            self._db.execute("DELETE FROM winners WHERE finalist_id IN (SELECT id FROM finalists WHERE disqualified)")
+
+    def finish(self, standings: Sequence[Standing], baseline: Baseline | None) -> Result:
+        """`standings` is fastest first, and has at least one kernel in scope; the result is the first such."""
+        with transaction(self._db):
+            ids = [self._add_finalist(standing) for standing in standings]
+            best = next(index for index, standing in enumerate(standings) if standing.in_scope)
+            kernel = standings[best].kernel
+            self._db.table("kernels").update(self._kernel_id(kernel), rows.code_row(kernel))
+            if baseline:
+                _insert(self._db, "baselines", {"run_id": self._id, **rows.baseline_row(baseline)})
+            self._db.table("runs").update(self._id, {"finished_at": _now()})
+            if self._takes_over(best == 0, {standing.kernel.digest for standing in standings}):
+                self._db.table("winners").insert({**self._ids, "finalist_id": ids[best]}, replace=True)
+            return self._result(ids[best])
+
+    def _takes_over(self, came_first: bool, raced: Collection[str]) -> bool:
+        """A restricted run must beat the winner in a race: times from different races do not compare."""
+        holder = self.winner(self._run.gpu, self._run.problem)
+        if holder is None or not self._run.scope:
+            return True
+        if holder.protocol.l2 != self._run.protocol.l2:
+            return self._run.protocol.l2 == "cold"
+        return came_first and holder.best.digest in raced
+
+    def _kernel_id(self, kernel: Kernel) -> int:
+        return _find_or_add(self._db, "kernels", {"digest": kernel.digest}, rows.kernel_row(kernel))
+
+    def _add_finalist(self, standing: Standing) -> int:
+        columns = {"run_id": self._id, "kernel_id": self._kernel_id(standing.kernel), "in_scope": standing.in_scope}
+        return _insert(self._db, "finalists", columns | {"error": standing.error} | rows.timing_row(standing.timing))
+
+
+def _insert(db: Database, table: str, columns: rows.Row) -> int:
+    row_id = db.table(table).insert(dict(columns)).last_rowid
+    assert row_id is not None
+    return row_id
+
+
+def _find_or_add(db: Database, table: str, key: rows.Row, others: rows.Row) -> int:
+    return int(db.table(table).lookup(dict(key), dict(others)))

@@ -1,0 +1,1 @@
+"""Tunes problems: joins the search, the compiler, the bench and the store, and reports progress."""

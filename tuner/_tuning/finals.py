@@ -1,0 +1,78 @@
+"""From screened kernels to a verdict: heats narrow the field, then a final times it beside cuBLASLt."""
+
+import contextlib
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tuner._kernel import Kernel
+from tuner._measure.bench import Bench, Entrant, Fault
+from tuner._measure.race import Placing, race
+from tuner._problem import Problem
+from tuner._results import Baseline, Pick, Protocol
+from tuner._store.writer import Recorder, Standing
+from tuner._tuning.progress import Listener, Phase, Progress
+from tuner._tuning.search import failed_trial
+
+HEAT_KERNELS = 8
+_FINAL_KERNELS = 3
+_FINAL_PICKS = 2
+# A pick that screens this much slower than the best cannot win: sustained load moves the order by a few percent.
+_HOPELESS = 1.15
+
+
+def contending_picks(bench: Bench, picks: Sequence[Pick]) -> list[Pick]:
+    times = {}
+    for pick in picks:
+        with contextlib.suppress(Fault):
+            times[pick] = bench.screen(pick).time_us
+    return [pick for pick, time_us in times.items() if time_us <= _HOPELESS * min(times.values())]
+
+
+@dataclass(frozen=True)
+class Finals:
+    bench: Bench
+    recorder: Recorder
+    problem: Problem
+    protocol: Protocol
+    rng: random.Random
+    listener: Listener
+
+    def heats(self, kernels: Sequence[Kernel], picks: Sequence[Pick]) -> tuple[list[Kernel], list[Pick]]:
+        """Returns those who go through. Heats are a third of the final's turn, and are never reported."""
+        field: Sequence[Entrant] = [*kernels, *picks]
+        if len(kernels) > _FINAL_KERNELS or len(picks) > _FINAL_PICKS:
+            full = self.protocol
+            brief = replace(
+                full, rounds=min(3, full.rounds), settle_ms=full.settle_ms / 3, measure_ms=full.measure_ms / 3
+            )
+            field = [placing.entrant for placing in self._race(field, brief, "heats")]
+        return (
+            [entrant for entrant in field if isinstance(entrant, Kernel)][:_FINAL_KERNELS],
+            [entrant for entrant in field if isinstance(entrant, Pick)][:_FINAL_PICKS],
+        )
+
+    def final(
+        self, kernels: Sequence[Kernel], picks: Sequence[Pick], defender: Kernel | None = None
+    ) -> tuple[list[Standing], Baseline | None]:
+        """`defender` is a stored winner from outside the search's scope."""
+        in_scope = {kernel.digest: kernel for kernel in kernels}
+        everyone = ({defender.digest: defender} if defender else {}) | in_scope
+        placings = self._race([*everyone.values(), *picks], self.protocol, "final")
+        standings = [
+            Standing(entrant, timing, error, entrant.digest in in_scope)
+            for entrant, timing, error in placings
+            if isinstance(entrant, Kernel)
+        ]
+        baselines = (Baseline(entrant, timing) for entrant, timing, _ in placings if isinstance(entrant, Pick))
+        return standings, next(baselines, None)
+
+    def _race(self, entrants: Sequence[Entrant], protocol: Protocol, phase: Phase) -> list[Placing]:
+        def on_round(fraction: float) -> None:
+            self.listener(Progress(self.problem, phase, fraction))
+
+        return race(self.bench, entrants, protocol, self.rng, self._on_fault, on_round)
+
+    def _on_fault(self, entrant: Entrant, fault: Fault) -> None:
+        if isinstance(entrant, Kernel):
+            self.recorder.disqualify(entrant.digest, failed_trial(entrant, fault))

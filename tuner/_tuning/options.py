@@ -1,0 +1,65 @@
+"""What to search, and for how long."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tuner._build.builder import Builder
+from tuner._compiler.templates import Templates
+from tuner._errors import InputError
+from tuner._families import FAMILIES
+from tuner._hardware import Gpu, Target
+from tuner._results import Protocol
+from tuner._search.space import load_space
+
+DEFAULT_BUDGET_S = 5.0
+
+
+@dataclass(frozen=True)
+class Options:
+    """A search ends when `budget_s` or `trials` runs out. With neither, it gets the default budget."""
+
+    families: Sequence[str] = ()
+    space: Path | None = None
+    templates: Path | None = None
+    max_registers: int | None = None
+    max_shared_bytes: int | None = None
+    budget_s: float | None = None
+    trials: int | None = None
+    seed: int = 0
+    time_limit_s: float | None = None
+    protocol: Protocol = field(default_factory=Protocol)
+
+
+class Recipe:
+    """Options with their files read and checked. Making one needs no GPU, so bad input is refused at once."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        for family in options.families:
+            if family not in FAMILIES:
+                raise InputError(f"Unknown family {family!r}. Use one of {', '.join(FAMILIES)}.")
+        chosen = [family for family in FAMILIES if family in options.families]
+        self.space = load_space({name: family.domains for name, family in FAMILIES.items()}, chosen, options.space)
+        self.templates = Templates(options.templates)
+        families = sorted({grid.family for grid in self.space})
+        self.templates.require_overridden(families)
+        hashes = [self.templates.hash(family) for family in families]
+        restrictions: dict[str, Any] = {
+            "families": len(families) < len(FAMILIES) and families,
+            "space": options.space and _digest(self.space),
+            "templates": options.templates and _digest(hashes),
+            "max_registers": options.max_registers,
+            "max_shared_bytes": options.max_shared_bytes,
+            "l2": options.protocol.l2 != "cold" and options.protocol.l2,
+        }
+        self.scope = {name: value for name, value in restrictions.items() if value}
+
+    def builder(self, gpu: Gpu) -> Builder:
+        return Builder(self.templates, Target(gpu, self.options.max_registers, self.options.max_shared_bytes))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -1,0 +1,96 @@
+"""Keeps every core compiling what the sampler proposes, and hands the kernels on in the order proposed."""
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, Future
+
+from tuner._build.builder import Builder
+from tuner._build.pruning import Candidate, Survey
+from tuner._errors import InputError, NoKernelError, TunerError, UnsupportedError
+from tuner._kernel import Kernel
+from tuner._problem import Problem
+from tuner._results import Status, Trial, describe_counts
+from tuner._search.model import Point
+from tuner._search.sampler import Study
+
+_ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
+
+
+def require_candidates(found: Survey, problem: Problem, builder: Builder) -> None:
+    if not found.candidates:
+        raise UnsupportedError(
+            f"Every config for {problem} on {builder.target.gpu.arch} was pruned ({describe_counts(found.pruned)}). "
+            "Widen --space or --family, or raise --max-registers or --max-smem."
+        )
+
+
+def nothing_survived(problem: Problem, trials: Sequence[Trial]) -> TunerError:
+    fates = Counter(trial.detail if trial.status is Status.PRUNED else trial.status.value for trial in trials)
+    failures = [trial for trial in trials if trial.status.is_failure]
+    start = f"No correct kernel was found for {problem} ({describe_counts(fates)})."
+    if not failures:
+        return UnsupportedError(f"{start} Raise --trials, --max-registers or --max-smem, or widen --space.")
+    return NoKernelError(f"{start}\nThe last failure: {failures[-1].detail}. Check the templates, or raise --trials.")
+
+
+class Pipeline:
+    """Proposals run `ahead` of the answers by a fixed number, so the same seed and times give the same search."""
+
+    def __init__(
+        self,
+        pool: Executor,
+        builder: Builder,
+        problem: Problem,
+        candidates: Sequence[Candidate],
+        *,
+        seed: int,
+        limit: int | None,
+        ahead: int,
+        known: Mapping[int, float | None] | None = None,
+    ) -> None:
+        self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
+        points = [Point(config.family, vars(config), config.tiling, estimate_us) for config, estimate_us in candidates]
+        self._study = Study(points, seed, known)
+        self._left = self._study.remaining if limit is None else min(limit, self._study.remaining)
+        self._ahead = ahead
+        self._queue: deque[tuple[int, Future[Kernel | Trial]]] = deque()
+        self._compiled: set[str] = set()
+        self._compile_errors: dict[str, list[str]] = {}
+        self._refill()
+
+    def __bool__(self) -> bool:
+        return bool(self._queue)
+
+    def peek(self) -> Kernel | Trial:
+        """Waits for the oldest proposal."""
+        return self._queue[0][1].result()
+
+    def answer(self, time_us: float | None) -> None:
+        """Tells the sampler about the oldest proposal, and queues another."""
+        index, future = self._queue.popleft()
+        self._study.tell(index, time_us)
+        self._note(future.result())
+        self._refill()
+
+    def require_sound_templates(self, errors: int = 1) -> None:
+        """A template that has never compiled is broken, and carrying on with the other families would hide that."""
+        for family, messages in self._compile_errors.items():
+            if family not in self._compiled and len(messages) >= errors:
+                raise InputError(
+                    f"The template {family}.cu.j2 does not compile: {messages[0]}\nFix it, or leave out --templates."
+                )
+
+    def _note(self, built: Kernel | Trial) -> None:
+        if isinstance(built, Trial) and built.status is Status.COMPILE_ERROR:
+            self._compile_errors.setdefault(built.variant.family, []).append(built.detail)
+            self.require_sound_templates(_ERRORS_THAT_CONDEMN_A_TEMPLATE)
+        else:
+            self._compiled.add(built.variant.family)
+
+    def _refill(self) -> None:
+        while self._left > 0 and len(self._queue) < self._ahead:
+            index = self._study.ask()
+            self._left -= 1
+            self._queue.append(
+                (index, self._pool.submit(self._builder.build, self._candidates[index].config, self._problem))
+            )

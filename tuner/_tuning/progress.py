@@ -1,0 +1,23 @@
+"""What tuning says while it works."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+from tuner._problem import Problem
+from tuner._results import Trial
+
+Phase: TypeAlias = Literal["pruning", "compiling", "searching", "heats", "final"]
+
+
+class Progress(NamedTuple):
+    """`fraction` is of the phase. The counts and `best` are set while compiling or searching."""
+
+    problem: Problem
+    phase: Phase
+    fraction: float = 0.0
+    trials: int = 0
+    failures: int = 0
+    best: Trial | None = None
+
+
+Listener: TypeAlias = Callable[[Progress], None]

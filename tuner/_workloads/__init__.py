@@ -1,0 +1,1 @@
+"""Reads lists of problems from files."""
