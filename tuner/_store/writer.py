@@ -79,6 +79,10 @@ class Recorder(Reader):
         """Records a fault in a kernel that had passed before, and takes away whatever it had won."""
         of_this_key = "SELECT id FROM runs WHERE gpu_id = :gpu_id AND problem_id = :problem_id"
         with transaction(self._db):
+            self._db.execute(
+                "DELETE FROM trials WHERE (run_id, family, config, template_hash) = (?, ?, ?, ?)",
+                [self._id, *rows.variant_row(trial.variant).values()],
+            )
             _insert(self._db, "trials", {"run_id": self._id, **rows.trial_row(trial)})
             self._db.execute(
                 f"""UPDATE finalists SET disqualified = 1

@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tuner._errors import TunerError
+from tuner._gpu import device
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    try:
+        device.require_usable(device.describe(0))
+    except TunerError as error:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=str(error).splitlines()[0]))
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_environment(cache):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNE_CACHE", str(cache))
+        patch.setenv("COLUMNS", "80")
+        for name in ("TUNE_DB", "TUNE_DEBUG", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def database(tmp_path):
+    return tmp_path / "test.db"

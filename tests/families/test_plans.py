@@ -1,0 +1,89 @@
+"""Whatever passes the first pruning must have a plan that the driver will accept."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import sample_configs
+from tuner._families import FAMILIES, Mma, Wgmma
+from tuner._hardware import typical_gpu
+from tuner._kernel import dense_symbols
+from tuner._plan import Plan, TensorMap, evaluate
+from tuner._problem import LAYOUTS, make_problem
+
+GPU = typical_gpu("sm_90a")
+ADDRESSES = {"a": 1 << 40, "b": 2 << 40, "c": 3 << 40}
+
+
+@st.composite
+def cases(draw):
+    family = draw(st.sampled_from(list(FAMILIES)))
+    unit = 1 if family == "mma" else 8
+    sizes = (
+        st.integers(1, limit // unit).map(lambda x: x * unit)
+        for limit in (1024 if family == "skinny" else 10**5, 10**5, 10**5)
+    )
+    problem = make_problem(
+        draw(st.tuples(*sizes)), draw(st.sampled_from(["bf16", "fp16"])), draw(st.sampled_from(LAYOUTS))
+    )
+    (config,) = sample_configs(family, problem, GPU, 1)
+    return config, problem, dense_symbols(problem, draw(st.integers(8, 200))) | ADDRESSES
+
+
+@given(cases())
+def test_a_plan_admits_the_problem_that_it_was_made_for(case):
+    config, problem, symbols = case
+    assert config.plan(problem, GPU).unmet(symbols) is None
+
+
+@given(cases())
+def test_a_plan_survives_json(case):
+    plan = case[0].plan(case[1], GPU)
+    assert Plan.from_json(json.loads(json.dumps(plan.to_json()))) == plan
+
+
+@given(cases())
+def test_the_grid_is_whole_clusters_and_covers_the_output(case):
+    config, problem, symbols = case
+    (step,) = config.plan(problem, GPU).steps
+    blocks = evaluate(step.grid[0], symbols)
+    assert blocks % step.cluster[0] == 0
+    assert step.cluster[0] <= 8
+    if isinstance(config, Wgmma):
+        assert 0 < blocks <= symbols["sm_count"]
+    else:
+        rows, columns = len(range(0, problem.m, config.bm)), len(range(0, problem.n, config.bn))
+        assert blocks == rows * columns * step.cluster[0]
+
+
+@given(cases())
+def test_tensor_maps_keep_the_drivers_rules(case):
+    config, problem, symbols = case
+    maps = [x for x in config.plan(problem, GPU).steps[0].arguments if isinstance(x, TensorMap)]
+    assert bool(maps) == (config.family != "mma")
+    for tensor_map in maps:
+        assert 2 * tensor_map.box[0] == tensor_map.swizzle_bytes
+        assert max(tensor_map.box) <= 256
+        stride = evaluate(tensor_map.stride_bytes[0], symbols)
+        assert stride % 16 == 0
+        assert stride * evaluate(tensor_map.shape[1], symbols) == problem.operand_bytes["abc".index(tensor_map.address)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"a": 8}, {"b": 2}, {"c": 1}, {"lda": 68}, {"ldb": 56}, {"ldc": 65}, {"m": 0}, {"k": 2**31}, {"batch": 2}],
+)
+@pytest.mark.parametrize(
+    "config", [Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 128), Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2)]
+)
+def test_a_plan_refuses_operands_that_would_break_its_kernel(config, change):
+    problem = make_problem((64, 64, 64))
+    assert config.plan(problem, GPU).unmet(dense_symbols(problem, 132) | ADDRESSES | change) is not None
+
+
+def test_dependent_launch_is_asked_for_only_where_the_kernel_waits():
+    config, problem = Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 128), make_problem((64, 64, 64))
+    asked = {arch: config.plan(problem, typical_gpu(arch)).steps[0].dependent_launch for arch in ("89", "90", "120")}
+    assert asked == {"89": False, "90": True, "120": True}

@@ -1,0 +1,58 @@
+"""Real compiles. Each template also asserts that Python's figure for its shared memory is right."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support import build_all, sample_configs
+from tuner._families import FAMILIES, Mma, Skinny, Wgmma
+from tuner._hardware import ARCHITECTURES, typical_gpu
+from tuner._problem import LAYOUTS, make_problem
+
+HOPPER = typical_gpu("sm_90a")
+CHANGES = {
+    Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 255): {
+        "bm": [128], "bn": [128], "bk": [64], "warp_m": [16], "warp_n": [16], "stages": [4], "unroll": [2],
+        "swizzle": ["pad", "none"], "raster": [4], "max_registers": [80],
+    },
+    Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2): {
+        "bm": [64], "bn": [48], "bk": [128], "stages": [3], "unroll": [2], "swizzle": ["64B", "32B"], "raster": [4],
+        "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4],
+    },
+    Skinny(16, 64, 64, 4, "128B", 1, 0): {
+        "bm": [8], "bn": [40], "bk": [128], "stages": [3], "swizzle": ["64B"], "split": [2], "evict_first": [1],
+    },
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("base", CHANGES, ids=lambda config: config.family)
+def test_every_knob_changes_the_machine_code(base):
+    assert set(CHANGES[base]) == set(base.domains) == set(vars(base))
+    configs = [base, *(replace(base, **{knob: value}) for knob, values in CHANGES[base].items() for value in values)]
+    kernels = build_all(configs, make_problem((512, 512, 512)), HOPPER)
+    assert len({kernel.cubin for kernel in kernels}) == len(configs)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sampled_configs_compile_in_every_layout(family, layout):
+    problem = make_problem((520, 1000, 328), "fp16" if layout[0] == "t" else "bf16", layout)
+    assert build_all(sample_configs(family, problem, HOPPER, 4), problem, HOPPER)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("shape", [(64, 68, 72), (33, 47, 66)])
+def test_mma_compiles_for_every_architecture_and_load_width(arch, shape):
+    config = Mma(32, 32, 32, 16, 16, 3, 1, "xor", 8, 128)
+    (kernel,) = build_all([config], make_problem(shape, layout="nn"), typical_gpu(arch))
+    assert kernel.cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("bm", "bn"), [(128, 256), (256, 192), (192, 192), (384, 128)])
+def test_a_block_starts_with_the_registers_that_its_warpgroups_will_claim(bm, bn):
+    """ptxas accepts budgets that add up to more, and such a kernel waits for ever."""
+    config, problem = Wgmma(bm, bn, 64, 3, 1, "128B", 8, 1, 1, 1), make_problem((4096, 4096, 4096))
+    (kernel,) = build_all([config], problem, HOPPER)
+    constants = config.constants(problem)
+    claimed = constants["producer_registers"] + constants["consumers"] * constants["consumer_registers"]
+    assert 0 < claimed <= kernel.resources.registers * (constants["consumers"] + 1)

@@ -1,0 +1,127 @@
+import subprocess
+import sys
+from shutil import which
+
+import pytest
+
+from tests.support import ROOT, build_all, sample_configs
+from tuner._errors import UnsupportedError
+from tuner._families import Mma, Skinny, Wgmma
+from tuner._hardware import HOPPER
+from tuner._kernel import dense_symbols
+from tuner._measure.bench import Fault
+from tuner._problem import LAYOUTS, make_problem
+from tuner._results import Protocol
+
+pytestmark = pytest.mark.gpu
+
+TWO_SETS = Protocol(max_operand_sets=2)
+ALIGNED = [(8, 8, 8), (24, 1000, 328), (328, 136, 72), (1000, 2312, 1032), (16, 128, 320), (1024, 8200, 520)]
+RAGGED = [
+    (1, 1, 1),
+    (2, 4, 3),
+    (1, 4097, 64),
+    (129, 1, 72),
+    (33, 47, 1),
+    (130, 250, 66),
+    (132, 260, 100),
+    (257, 129, 515),
+]
+
+
+def faults(bench, kernels, problem):
+    bench.prepare(problem, TWO_SETS, 20)
+    found = []
+    for kernel in kernels:
+        try:
+            bench.screen(kernel)
+        except Fault as fault:
+            found.append(f"{problem} {kernel.variant.config}: {fault.status} {fault.detail}")
+    return found
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_one_kernel_is_right_on_every_shape_that_its_plan_admits(bench, gpu, family, layout, dtype):
+    first = make_problem(ALIGNED[0], dtype, layout)
+    kernels = build_all(sample_configs(family, first, gpu, 12), first, gpu)
+    assert len(kernels) >= 6
+    for shape in [*ALIGNED, *RAGGED, (4104, 4104, 2056)]:
+        problem = make_problem(shape, dtype, layout)
+        symbols = dense_symbols(problem, gpu.sm_count) | {"a": 0, "b": 0, "c": 0}
+        admitted = [kernel for kernel in kernels if kernel.plan.unmet(symbols) is None]
+        assert admitted == kernels or shape not in ALIGNED
+        assert faults(bench, admitted, problem) == []
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_mma_is_right_whatever_the_alignment(bench, gpu, layout):
+    for index, shape in enumerate(RAGGED):
+        problem = make_problem(shape, ["bf16", "fp16"][index % 2], layout)
+        kernels = build_all(sample_configs("mma", problem, gpu, 5), problem, gpu)
+        assert kernels
+        assert faults(bench, kernels, problem) == []
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 8), (21, 1001, 328), (333, 50, 64)])
+def test_odd_m_and_n_need_no_alignment_when_k_is_contiguous(bench, gpu, family, shape):
+    problem = make_problem(shape)
+    kernels = build_all(sample_configs(family, problem, gpu, 6), problem, gpu)
+    assert kernels
+    assert faults(bench, kernels, problem) == []
+
+
+def test_a_split_of_k_with_an_empty_share_is_right(bench, gpu):
+    if gpu.arch != HOPPER:
+        pytest.skip("needs Hopper")
+    problem = make_problem((16, 128, 320))
+    configs = [Skinny(16, 64, bk, 3, "128B", split, 1) for bk in (64, 128, 256) for split in (4, 8)]
+    kernels = build_all(configs, problem, gpu)
+    assert len(kernels) == len(configs)
+    assert faults(bench, kernels, problem) == []
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((16896, 128256, 64), "nt"), ((64, 270336, 8192), "nn"), ((270336, 64, 8192), "nt")]
+)
+def test_a_matrix_of_over_two_billion_elements_is_right_to_its_last_row(bench, gpu, shape, layout):
+    problem = make_problem(shape, layout=layout)
+    assert max(problem.operand_bytes) // 2 > 2**31
+    configs = [Mma(128, 128, 32, 64, 64, 3, 1, "xor", 8, 255)]
+    if gpu.arch == HOPPER:
+        configs += [Wgmma(128, 128, 64, 4, 1, "128B", 8, 2, 1, buffers) for buffers in (0, 2)]
+        configs += [Skinny(64, 128, 64, 3, "128B", 2, 0)]
+    kernels = build_all(configs, problem, gpu)
+    assert len(kernels) == len(configs)
+    try:
+        assert faults(bench, kernels, problem) == []
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_cublaslt_is_asked_for_the_same_product(bench, layout, dtype):
+    picks = bench.prepare(make_problem((136, 264, 520), dtype, layout), TWO_SETS, 20).picks
+    assert 1e-4 < bench.screen(picks[0]).error < 3e-3
+
+
+def run_against_numpy(*wrapper):
+    command = [*wrapper, sys.executable, "-m", "tests.gpu.against_numpy"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "agree with NumPy" in done.stdout
+    return done.stdout
+
+
+def test_kernels_and_the_reference_agree_with_numpy():
+    run_against_numpy()
+
+
+@pytest.mark.skipif(not which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_memcheck_is_clean():
+    # The bindings probe for symbols that the driver may lack, which would count as API errors.
+    output = run_against_numpy(
+        "compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--padding", "64"
+    )
+    assert "ERROR SUMMARY: 0 errors" in output

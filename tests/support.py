@@ -1,0 +1,135 @@
+"""What several test modules share."""
+
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from tuner._build.builder import Builder, compile_threads
+from tuner._build.pruning import reject_config
+from tuner._compiler.templates import Templates
+from tuner._families import FAMILIES
+from tuner._hardware import Target
+from tuner._kernel import Kernel
+from tuner._results import Status
+
+ROOT = Path(__file__).resolve().parent.parent
+TUNE = [sys.executable, "-m", "tuner"]
+
+# Wider than the built-in spaces, since users bring their own.
+KNOBS = {
+    "mma": {
+        "bm": [16, 32, 48, 64, 96, 128, 256],
+        "bn": [16, 32, 64, 96, 128, 256],
+        "bk": [32, 64, 128, 256],
+        "warp_m": [16, 32, 48, 64],
+        "warp_n": [16, 32, 64],
+        "stages": [2, 3, 4, 5],
+        "unroll": [1, 2, 3],
+        "swizzle": ["none", "pad", "xor"],
+        "raster": [1, 3, 8],
+        "max_registers": [128, 168, 255],
+    },
+    "wgmma": {
+        "bm": [64, 128, 192, 256, 384, 512],
+        "bn": list(range(16, 257, 16)),
+        "bk": [16, 32, 64, 128],
+        "stages": [2, 3, 4, 7],
+        "unroll": [1, 2, 3],
+        "swizzle": ["32B", "64B", "128B"],
+        "raster": [1, 3, 8],
+        "cluster_m": [1, 2, 4],
+        "cluster_n": [1, 2],
+        "store_buffers": [0, 1, 2, 3, 4],
+    },
+    "skinny": {
+        "bm": [8, 16, 24, 32, 64, 96, 160, 256],
+        "bn": [8, 24, 40, 64, 112, 128, 192, 256],
+        "bk": [16, 32, 64, 128, 256],
+        "stages": [1, 2, 3, 6],
+        "swizzle": ["32B", "64B", "128B"],
+        "split": [1, 2, 3, 4, 7, 8],
+        "evict_first": [0, 1],
+    },
+}
+
+
+def sample_configs(family, problem, gpu, count):
+    rng, configs = random.Random(f"{family} {problem}"), []
+    while len(configs) < count:
+        config = FAMILIES[family](**{knob: rng.choice(values) for knob, values in KNOBS[family].items()})
+        if config not in configs and reject_config(config, problem, Target(gpu)) is None:
+            configs.append(config)
+    return configs
+
+
+def build_all(configs, problem, gpu):
+    """The kernels that survive pruning. None may fail to compile."""
+    builder = Builder(Templates(), Target(gpu))
+    with compile_threads() as pool:
+        built = list(pool.map(lambda config: builder.build(config, problem), configs))
+    assert [trial for trial in built if getattr(trial, "status", None) is Status.COMPILE_ERROR] == []
+    return [kernel for kernel in built if isinstance(kernel, Kernel)]
+
+
+def edited_templates(folder, old, new, name="mma.cu.j2"):
+    text = (ROOT / "templates" / name).read_text()
+    assert text.count(old) == 1
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(text.replace(old, new))
+    return folder
+
+
+def write_space(path, family="mma", **knobs):
+    path.write_text(f"[{family}]\n" + "".join(f"{knob} = {json.dumps(values)}\n" for knob, values in knobs.items()))
+    return path
+
+
+def small_space(path, **knobs):
+    """One mma config that compiles quickly, times whatever `knobs` adds."""
+    tile = {"bm": 32, "bn": 32, "bk": 32, "warp_m": 16, "warp_n": 16, "stages": 2, "unroll": 1}
+    return write_space(path, **tile | {"swizzle": "xor", "raster": 1, "max_registers": 128} | knobs)
+
+
+def tune(*arguments, cwd=ROOT, **environment):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | environment
+    command = [*TUNE, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
+
+
+def tune_json(*arguments, **options):
+    done = tune(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def sql(database, query, *parameters):
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        return connection.execute(query, parameters).fetchall()
+
+
+def count_trials(database):
+    """Zero until a tuner that is starting up has made the table."""
+    try:
+        return sql(database, "SELECT count(*) FROM trials")[0][0] if database.exists() else 0
+    except sqlite3.OperationalError:
+        return 0
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition, limit_s=90):
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)

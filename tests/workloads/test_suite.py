@@ -1,0 +1,77 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import ROOT
+from tuner._errors import InputError
+from tuner._problem import make_problem
+from tuner._workloads.suite import read_suite
+
+CLEAN = "group,m,n,k,dtype,layout\ndecode,16,4096,14336,bf16,nt\nsquare,8,8,8,fp16,nn\n"
+ROWS = [("decode", make_problem((16, 4096, 14336))), ("square", make_problem((8, 8, 8), "fp16", "nn"))]
+
+
+def read(tmp_path, text, groups=(), encoding="utf-8"):
+    (tmp_path / "suite.csv").write_bytes(text.encode(encoding))
+    return read_suite(tmp_path / "suite.csv", groups)
+
+
+def test_the_core_suite_has_its_groups():
+    groups = Counter(row.group for row in read_suite(ROOT / "benchmarks/core.csv"))
+    assert groups == {"square": 6, "decode": 16, "batch": 6, "prefill": 6, "awkward": 6, "fp8": 6}
+
+
+@given(
+    st.sampled_from([",", ";", "\t", ", ", "|"]),
+    st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["", "Shapes × 2\n\n", "sep=;\n"]),
+    st.sampled_from(["4096", "4096.0", '"4096"', "4 096"]),
+)
+def test_a_spreadsheets_file_reads_as_the_clean_one(tmp_path, delimiter, newline, encoding, title, number):
+    text = (title + CLEAN.replace("4096", number)).replace(",", delimiter).replace("\n", newline)
+    assert read(tmp_path, text, encoding=encoding) == ROWS
+
+
+def test_columns_may_be_in_any_order_and_case_with_others_beside_them(tmp_path):
+    assert read(tmp_path, "K,note,N,M\n3,hello,2,1\n,,,\n# off\n") == [("all", make_problem((1, 2, 3)))]
+
+
+def test_groups_are_chosen_by_name(tmp_path):
+    assert read(tmp_path, CLEAN, ["Square"]) == ROWS[1:]
+    with pytest.raises(InputError, match=r"no group 'batch'.*decode, square"):
+        read(tmp_path, CLEAN, ["batch"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no header"),
+        ("m,n\n1,2", "no header"),
+        ("m,n,k\n", "no rows"),
+        ("title\nm,n,k\n1,2,3\n1,0,3", "line 4: N is 0"),
+        ("m,n,k\n1,,3", "line 2: N is ''"),
+        ("m,n,k\n1,4.000,3", "line 2: N is '4.000'"),
+        ("m,n,k\n1,4,096,3", "line 2: it has 4 cells"),
+        ("m,n,k,dtype\n1,2,3", "line 2: it has 3 cells"),
+        ("m,n,k,dtype\n1,2,3,bf17", "line 2: Unknown dtype"),
+        ("m,n,k,m\n1,2,3,4", "column m appears twice"),
+        ("m,n,k,a_t,b_t\n1,2,3,true,false", "column-major"),
+        ("m,n,k\0", "not a text file"),
+    ],
+)
+def test_a_bad_suite_is_refused_with_its_line_and_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+@given(st.text(alphabet='0123456789,;"\n\r .-mnk', max_size=40))
+def test_any_body_gives_rows_or_a_clear_error(tmp_path, body):
+    try:
+        rows = read(tmp_path, "m,n,k\n" + body)
+    except InputError as error:
+        assert "suite.csv" in str(error)
+    else:
+        assert all(min(row.problem.m, row.problem.n, row.problem.k) >= 1 for row in rows)
