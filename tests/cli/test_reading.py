@@ -54,6 +54,11 @@ def test_names_from_the_database_stay_text(filled, tmp_path):
     assert (json.loads(rows[0]["config"])["swizzle"], float(rows[0]["speedup"])) == ("xor", 1.2)
 
 
+def test_a_name_that_the_locale_cannot_spell_is_escaped(database):
+    store_result(database, gpu=replace(GPU, name="Zoë"))
+    assert "Zo\\xeb" in tune("db", "list", "--db", database, PYTHONIOENCODING="ascii").stdout
+
+
 def test_the_json_table_is_what_list_says(filled, tmp_path):
     assert tune("export", "--format", "json", "--out", tmp_path / "t.json", "--db", filled).returncode == 0
     table = json.loads((tmp_path / "t.json").read_text())

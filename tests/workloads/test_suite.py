@@ -28,7 +28,7 @@ def test_the_core_suite_has_its_groups():
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["", "Shapes × 2\n\n", "sep=;\n"]),
-    st.sampled_from(["4096", "4096.0", '"4096"', "4 096"]),
+    st.sampled_from(["4096", "4096.0", '"4096"', "4 096", "4.096E+03"]),
 )
 def test_a_spreadsheets_file_reads_as_the_clean_one(tmp_path, delimiter, newline, encoding, title, number):
     text = (title + CLEAN.replace("4096", number)).replace(",", delimiter).replace("\n", newline)
@@ -54,6 +54,8 @@ def test_groups_are_chosen_by_name(tmp_path):
         ("title\nm,n,k\n1,2,3\n1,0,3", "line 4: N is 0"),
         ("m,n,k\n1,,3", "line 2: N is ''"),
         ("m,n,k\n1,4.000,3", "line 2: N is '4.000'"),
+        ("m,n,k\n1,1.43E+04,3", "line 2: N is '1.43E"),
+        ("group,m,n,k\na,1,2,3\nTotal,1,2,3", "line 3: 'Total' looks like"),
         ("m,n,k\n1,4,096,3", "line 2: it has 4 cells"),
         ("m,n,k,dtype\n1,2,3", "line 2: it has 3 cells"),
         ("m,n,k,dtype\n1,2,3,bf17", "line 2: Unknown dtype"),

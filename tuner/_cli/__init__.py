@@ -1,7 +1,9 @@
 """The `tune` command. Commands import what they need when they run, so that `--help` stays quick."""
 
+import io
 import os
 import signal
+import sys
 from typing import Any
 
 import click
@@ -25,6 +27,8 @@ class _Commands(click.Group):
     """Every failure ends as a line or two on standard error."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not cost the results
+            sys.stdout.reconfigure(errors="backslashreplace")
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)

@@ -34,7 +34,7 @@ class Wgmma(Config):
     store_buffers: int
 
     family = "wgmma"
-    tiling = frozenset({"bm", "bn"})
+    tiling = frozenset({"bm", "bn", "cluster_m", "cluster_n"})
     trades_registers = True
     domains: ClassVar[Domains] = {
         "bm": range(1, 513),

@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 
 from tuner._build.builder import Builder, core_count
 from tuner._build.pruning import survey
 from tuner._compiler import nvrtc
 from tuner._errors import NoKernelError
-from tuner._families.config import Reason
+from tuner._families.config import Config, Reason
 from tuner._kernel import Kernel
 from tuner._measure.bench import Bench, Fault
 from tuner._problem import Problem
@@ -24,6 +25,7 @@ _BATCH_TRIALS = 16
 _BATCH_S = 1.0
 # A search with no correct kernel yet outlasts its budget, up to this many trials.
 _PERSISTENCE = 8
+_PLACES_PER_TILING = 2
 
 
 def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
@@ -96,9 +98,19 @@ class Search:
         self._pipeline.require_sound_templates()
 
     def fastest(self, count: int) -> Sequence[Kernel]:
-        """The kernels with the best screening times, rebuilt from the cache."""
-        configs = [self._candidates[trial.variant].config for trial in sorted(self._passed(), key=_time_us)[:count]]
-        built = [self._builder.build(config, self._problem) for config in configs]
+        """The kernels with the best screening times, rebuilt from the cache.
+
+        Tilings differ in the power they draw, which a short window does not show, so none may fill the list.
+        """
+        seen: Counter[Hashable] = Counter()
+        leading: list[Config] = []
+        surplus: list[Config] = []
+        for trial in sorted(self._passed(), key=_time_us):
+            config = self._candidates[trial.variant].config
+            tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
+            seen[tiling] += 1
+            (leading if seen[tiling] <= _PLACES_PER_TILING else surplus).append(config)
+        built = [self._builder.build(config, self._problem) for config in (leading + surplus)[:count]]
         return [kernel for kernel in built if isinstance(kernel, Kernel)]
 
     @property

@@ -15,6 +15,7 @@ _DELIMITERS = ",;\t|"
 _COLUMNS = ("group", "m", "n", "k", "dtype", "layout", "out_dtype", "epilogue", "batch")
 _LINES_BEFORE_HEADER = 50
 _UNGROUPED = "all"
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
 
 
 class SuiteRow(NamedTuple):
@@ -81,10 +82,16 @@ def _whole_number(name: str, cell: str) -> int:
     """Spreadsheets write 4096.0 and 4 096. They also write 4.000, which could be 4 or 4000, so that is refused."""
     if re.fullmatch(r"\d{1,3}([ \xa0\u202f'_]\d{3})+", cell):
         cell = re.sub(r"\D", "", cell)
+    # 1.024E+03 keeps every digit; 1.43E+04 has lost some.
+    if (exact := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?(\d{1,2})", cell)) and len(exact[2]) == int(exact[3]):
+        cell = exact[1] + exact[2]
     return parse_dimension(name, re.sub(r"(?<=\d)[.,]00?$", "", cell))
 
 
 def _row(cells: dict[str, str]) -> SuiteRow:
+    group = "".join(filter(str.isprintable, cells.get("group", _UNGROUPED)))
+    if group.casefold().rstrip(":") in _TOTALS:
+        raise InputError(f"{group!r} looks like a spreadsheet's row of totals. Remove it, or rename the group.")
     m, n, k = (_whole_number(name.upper(), cells.get(name, "")) for name in "mnk")
     problem = make_problem(
         (m, n, k),
@@ -94,4 +101,4 @@ def _row(cells: dict[str, str]) -> SuiteRow:
         epilogue=cells.get("epilogue", "none"),
         batch=_whole_number("batch", cells.get("batch", "1")),
     )
-    return SuiteRow(cells.get("group", _UNGROUPED), problem)
+    return SuiteRow(group, problem)
