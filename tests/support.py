@@ -133,3 +133,9 @@ def wait_until(condition, limit_s=90):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
+
+
+def cuda_include():
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return find_nvidia_header_directory("cudart")

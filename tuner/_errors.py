@@ -19,3 +19,7 @@ class UnsupportedError(InputError):
 
 class NoKernelError(TunerError):
     """Kernels were tried on a problem, and none was correct."""
+
+
+class BundleError(InputError):
+    """A bundle is missing, truncated, altered, or newer than this version can read."""

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-# A number; a symbol (m, n, k, batch, lda, ldb, ldc, sm_count, or the address a, b, c or workspace);
-# or an operator with two operands.
+# A number, a symbol, or an operator with two operands.
 Expr: TypeAlias = "int | str | tuple[str, Expr, Expr]"
 Symbols: TypeAlias = Mapping[str, int]
 
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
+ADDRESSES = ("a", "b", "c", "workspace")
+SYMBOLS = ("m", "n", "k", "batch", "lda", "ldb", "ldc", "sm_count", *ADDRESSES)
+OPERATORS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -27,7 +28,17 @@ def evaluate(expr: Expr, symbols: Symbols) -> int:
     if isinstance(expr, str):
         return symbols[expr]
     name, left, right = expr
-    return _OPERATORS[name](evaluate(left, symbols), evaluate(right, symbols))
+    return OPERATORS[name](evaluate(left, symbols), evaluate(right, symbols))
+
+
+def mentions(expr: Expr, symbol: str) -> bool:
+    return any(mentions(operand, symbol) for operand in expr[1:]) if isinstance(expr, tuple) else expr == symbol
+
+
+def spell(expr: Expr) -> str:
+    if isinstance(expr, tuple):
+        return f"{expr[0]}({spell(expr[1])}, {spell(expr[2])})"
+    return f"the address of {expr}" if expr in ADDRESSES else str(expr)
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,12 @@ class Precondition:
     def holds(self, symbols: Symbols) -> bool:
         value = evaluate(self.value, symbols)
         return value % self.multiple_of == 0 and self.minimum <= value <= self.maximum
+
+    def describe(self, symbols: Symbols) -> str:
+        """What an unmet precondition wanted."""
+        value = evaluate(self.value, symbols)
+        bound = f"at least {self.minimum}" if value < self.minimum else f"at most {self.maximum}"
+        return f"{spell(self.value)} to be {f'a multiple of {self.multiple_of}' if value % self.multiple_of else bound}"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from tuner._hardware import Gpu
 from tuner._kernel import Resources, Variant
@@ -128,6 +129,11 @@ class Result:
     @property
     def speedup(self) -> float | None:
         return self.baseline.timing.time_us / self.best.timing.time_us if self.baseline else None
+
+    @property
+    def backend(self) -> Literal["kernel", "cublaslt"]:
+        """Which to deploy: cuBLASLt wherever it was the faster, by however little."""
+        return "cublaslt" if self.speedup and self.speedup < 1 else "kernel"
 
     def tflops(self, timing: Timing) -> float:
         return self.problem.flops / timing.time_us / 1e6

@@ -42,7 +42,7 @@ def test_show_narrows_by_type_and_explains_a_miss(filled):
     assert (shown["layout"], shown["pruned"], len(shown["runners_up"])) == ("nn", {"threads": 5}, 1)
     done = tune("db", "show", "--shape", "1x2x3", "--db", filled)
     assert done.returncode == 1
-    assert "tune gemm --shape 1x2x3" in done.stderr
+    assert "no result for 1x2x3" in done.stderr
 
 
 def test_names_from_the_database_stay_text(filled, tmp_path):

@@ -60,10 +60,10 @@ def check(problem, kernels, gpu, stream, harness):
         symbols = dense_symbols(problem, gpu.sm_count)
         symbols |= {ld: symbols[ld] + padding for ld in ("lda", "ldb", "ldc")}
         symbols |= {"a": upload(stored[0], padding)[0], "b": upload(stored[1], padding)[0], "c": c}
-        (launch,) = LoadedPlan(kernel.cubin, kernel.plan).bind(symbols)
+        bound = LoadedPlan(kernel.cubin, kernel.plan).bind(symbols)
         outputs = set()
         for _ in range(2):
-            launch.enqueue(stream.handle)
+            bound.enqueue([symbols[name] for name in "abc"], stream.handle)
             outputs.add(stream.read(c, c_bytes))
         label = f"{problem} {kernel.variant.config} padded by {padding}"
         assert len(outputs) == 1, f"{label} is not deterministic"

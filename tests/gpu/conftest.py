@@ -2,9 +2,15 @@ from contextlib import closing
 
 import pytest
 
+from tests.entries import make_bundle
+from tests.support import build_all
+from tuner._families import Mma, Skinny, Wgmma
 from tuner._gpu import device
 from tuner._hardware import HOPPER
 from tuner._measure.remote import RemoteBench, gpu_worker
+from tuner._problem import LAYOUTS, make_problem
+from tuner._results import Protocol
+from tuner._table import Card, Entry, Vendor
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +29,29 @@ def family(request, gpu):
     if request.param != "mma" and gpu.arch != HOPPER:
         pytest.skip("needs Hopper")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def entries(gpu, bench):
+    """Real kernels and one real cuBLASLt algorithm. The times are made up, and generous."""
+    mma = Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 128)
+    skinny, wgmma = Skinny(16, 64, 128, 4, "128B", 2, 1), Wgmma(128, 128, 64, 4, 1, "128B", 8, 2, 1, 2)
+    if gpu.arch != HOPPER:
+        skinny = wgmma = mma
+    configs = {make_problem((16, 4096, 4096)): skinny, make_problem((67, 35, 51), "fp16"): mma}
+    configs |= {make_problem((256, 256, 256), dtype, layout): wgmma for dtype in ("bf16", "fp16") for layout in LAYOUTS}
+    card = Card(gpu.name, gpu.sm_count)
+    made = [
+        Entry(card, gpu.arch, problem, "kernel", *build_all([config], problem, gpu), 1e4, None, "cold", forced=True)
+        for problem, config in configs.items()
+    ]
+    deep = make_problem((16, 256, 7168))
+    setup = bench.prepare(deep, Protocol(max_operand_sets=1), 20)
+    hungriest = max(setup.picks, key=lambda pick: pick.workspace_bytes)
+    vendor = Vendor(setup.toolchain.cublaslt_version, hungriest, 1e4)
+    return [*made, Entry(card, gpu.arch, deep, "cublaslt", *build_all([skinny], deep, gpu), 2e4, vendor, "cold")]
+
+
+@pytest.fixture(scope="session")
+def bundle(entries, tmp_path_factory):
+    return make_bundle(tmp_path_factory.mktemp("deployed") / "bundle", entries)

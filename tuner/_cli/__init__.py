@@ -14,6 +14,8 @@ from tuner._cli.db import db
 from tuner._cli.doctor import doctor
 from tuner._cli.export import export
 from tuner._cli.gemm import gemm
+from tuner._cli.lookup import lookup
+from tuner._cli.verify import verify
 from tuner._errors import TunerError
 
 
@@ -52,7 +54,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[gemm, bench, db, export, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[gemm, bench, db, export, lookup, verify, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")
 def main() -> None:

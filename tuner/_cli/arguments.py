@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
+    from tuner._problem import Problem
     from tuner._tuning.options import Recipe
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -55,7 +56,20 @@ database_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, alone, on standard output.")
 gpu_option = click.option("--gpu", metavar="NAME", help="Only GPUs with this name, or else with this in their name.")
 
+device_option = click.option(
+    "--device", type=click.IntRange(min=0), default=0, metavar="N", help="The CUDA device. Default: 0."
+)
+
+filter_options = _all_of(
+    click.option("--dtype", metavar="TYPE", help="Only this operand type."),
+    click.option("--layout", metavar="XY", help="Only this layout."),
+    gpu_option,
+)
+
 problem_options = _all_of(
+    click.option(
+        "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
+    ),
     click.option("--dtype", default="bf16", metavar="TYPE", help="Of A and B: bf16 (default) or fp16."),
     click.option("--out-dtype", metavar="TYPE", help="Of C. It must be the same as --dtype."),
     click.option(
@@ -119,8 +133,15 @@ search_options = _all_of(
         metavar="TIME",
         help="For screening one candidate. Default: 2s, plus more for large shapes.",
     ),
-    click.option("--device", type=click.IntRange(min=0), default=0, metavar="N", help="The CUDA device. Default: 0."),
+    device_option,
 )
+
+
+def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
+    """From the values of `problem_options`, each distinct problem once."""
+    from tuner._problem import make_problem, parse_shape
+
+    return list(dict.fromkeys(make_problem(parse_shape(shape), **spelled) for shape in shapes))
 
 
 def make_recipe(families: tuple[str, ...], l2: str, **options: Any) -> "Recipe":

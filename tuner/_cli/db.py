@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tuner._cli.arguments import database_option, gpu_option, json_option
+from tuner._cli.arguments import database_option, filter_options, gpu_option, json_option
 from tuner._errors import TunerError
 
 
@@ -41,9 +41,7 @@ def list_(gpu: str | None, database: Path, as_json: bool) -> None:
 
 @db.command()
 @click.option("--shape", required=True, metavar="MxNxK", help="The shape to show.")
-@click.option("--dtype", metavar="TYPE", help="Only this operand type.")
-@click.option("--layout", metavar="XY", help="Only this layout.")
-@gpu_option
+@filter_options
 @database_option
 @json_option
 def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, database: Path, as_json: bool) -> None:
@@ -57,21 +55,14 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
     from tuner._cli.selection import stored_winners
     from tuner._compiler.templates import Templates
     from tuner._export.records import detailed_record, is_stale
-    from tuner._problem import parse_dtype, parse_layout, parse_shape
 
-    size = "x".join(map(str, parse_shape(shape)))
-    dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
     templates = Templates()
     matches = [
-        (result, is_stale(result, templates))
-        for result in stored_winners(database, gpu)
-        if result.problem.shape == size
-        and dtype in (None, result.problem.dtype)
-        and layout in (None, result.problem.layout)
+        (result, is_stale(result, templates)) for result in stored_winners(database, gpu, [shape], dtype, layout)
     ]
     if not matches:
-        wanted = " ".join(filter(None, (size, dtype, layout)))
-        raise TunerError(f"{database} has no result for {wanted}. See tune db list, or run: tune gemm --shape {size}")
+        wanted = " ".join(filter(None, (shape, dtype, layout)))
+        raise TunerError(f"{database} has no result for {wanted}. See tune db list, or tune it with tune gemm.")
     if as_json:
         views.print_json([detailed_record(result) | {"stale": stale} for result, stale in matches])
         return

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, json_option, make_recipe, problem_options, search_options
+from tuner._cli.arguments import (
+    database_option,
+    json_option,
+    make_problems,
+    make_recipe,
+    problem_options,
+    search_options,
+)
 from tuner._errors import InputError
 
 if TYPE_CHECKING:
@@ -14,9 +21,6 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
-)
 @problem_options
 @search_options
 @click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
@@ -46,13 +50,9 @@ def gemm(
       tune gemm --shape 4096x4096x4096 --dtype fp16 --layout nn --budget 30s
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
-    from tuner._problem import make_problem, parse_shape, require_supported
+    from tuner._problem import require_supported
 
-    problems = [
-        make_problem(parse_shape(shape), dtype, layout, out_dtype=out_dtype, epilogue=epilogue, batch=batch)
-        for shape in shapes
-    ]
-    problems = list(dict.fromkeys(problems))
+    problems = make_problems(shapes, dtype=dtype, layout=layout, out_dtype=out_dtype, epilogue=epilogue, batch=batch)
     for problem in problems:
         require_supported(problem)
     if arch and not dry_run:

@@ -1,22 +1,49 @@
 """Picks winners out of the database for the commands that only read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from tuner._bundle.folder import read_bundle
 from tuner._errors import InputError
+from tuner._problem import parse_dtype, parse_layout, parse_shape
 from tuner._results import Result
 from tuner._store.connection import reading
 from tuner._store.reader import Reader
+from tuner._table import Entry, matching_names
 
 
-def stored_winners(database: Path, gpu: str | None) -> list[Result]:
+def stored_winners(
+    database: Path,
+    gpu: str | None = None,
+    shapes: Sequence[str] = (),
+    dtype: str | None = None,
+    layout: str | None = None,
+) -> list[Result]:
+    sizes = {parse_shape(shape) for shape in shapes}
+    dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
     with reading(database) as db:
         results = Reader(db).winners()
-    if gpu is None:
-        return results
-    names, wanted = sorted({result.gpu.name for result in results}), gpu.strip().casefold()
-    chosen = [name for name in names if name.casefold() == wanted] or [
-        name for name in names if wanted in name.casefold()
-    ]
-    if not chosen:
+    names = sorted({result.gpu.name for result in results})
+    chosen = names if gpu is None else matching_names(gpu, names)
+    if gpu is not None and not chosen:
         raise InputError(f"{database} has no results from a GPU named {gpu!r}. It has: {', '.join(names) or 'none'}.")
-    return [result for result in results if result.gpu.name in chosen]
+    return [
+        result
+        for result in results
+        if result.gpu.name in chosen
+        and (not sizes or (result.problem.m, result.problem.n, result.problem.k) in sizes)
+        and dtype in (None, result.problem.dtype)
+        and layout in (None, result.problem.layout)
+    ]
+
+
+def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:
+    with reading(database) as db:
+        return [
+            Entry.of(result, Reader(db).kernel(result.best.digest), kernels_only=kernels_only) for result in results
+        ]
+
+
+def table_entries(database: Path, bundle: Path | None) -> list[Entry]:
+    """Those of the bundle if one is named, else those that exporting the database would give."""
+    return read_bundle(bundle) if bundle else stored_entries(database, stored_winners(database))

@@ -45,6 +45,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "cublaslt_us": result.baseline.timing.time_us if result.baseline else None,
         "cublaslt_spread": result.baseline.timing.spread if result.baseline else None,
         "speedup": result.speedup,
+        "backend": result.backend,
         "l2": result.protocol.l2,
         "measured_at": result.measured_at,
         **asdict(result.toolchain),

@@ -12,12 +12,16 @@ from tuner._results import Result
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def json_table(results: Sequence[Result]) -> str:
-    return json.dumps([result_record(result) for result in results], indent=2) + "\n"
+def _records(results: Sequence[Result], kernels_only: bool) -> list[dict[str, Any]]:
+    return [result_record(result) | ({"backend": "kernel"} if kernels_only else {}) for result in results]
 
 
-def csv_table(results: Sequence[Result]) -> str:
-    records = [result_record(result) for result in results]
+def json_table(results: Sequence[Result], kernels_only: bool) -> str:
+    return json.dumps(_records(results, kernels_only), indent=2) + "\n"
+
+
+def csv_table(results: Sequence[Result], kernels_only: bool) -> str:
+    records = _records(results, kernels_only)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(records[0])

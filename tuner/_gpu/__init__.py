@@ -1,1 +1,1 @@
-"""The CUDA driver, cuBLASLt and NVML. Only `device` may be used outside a worker: it opens no context."""
+"""The CUDA driver, cuBLASLt and NVML. While tuning, only a worker uses more than `device`, which opens no context."""

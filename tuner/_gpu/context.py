@@ -1,16 +1,34 @@
 """A context, and the memory, streams and graphs that live in it."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tuner._gpu.driver import DriverError, checked, cu
+from tuner._gpu.driver import DriverError, checked, cu, libcuda
+
+
+def primary_context(index: int) -> Any:
+    """The one that cuBLASLt and the frameworks use."""
+    checked(cu.cuInit(0))
+    return checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(index))))
 
 
 def open_context(index: int) -> None:
-    """The primary context, which is the one that cuBLASLt uses."""
-    checked(cu.cuInit(0))
-    checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(index))))))
+    checked(cu.cuCtxSetCurrent(primary_context(index)))
+
+
+@contextlib.contextmanager
+def borrowed(context: Any) -> Iterator[None]:
+    """Makes a context current, and permits the loading and allocating that a graph capture would forbid."""
+    checked(cu.cuCtxPushCurrent(context))
+    mode = ctypes.c_int(int(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        checked(cu.cuCtxPopCurrent())
 
 
 def free_bytes() -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -65,14 +66,16 @@ def _matrix(dtype: str, contiguous: int, other: int) -> c_void_p:
 
 
 @functools.cache
-def _handle() -> c_void_p:
+def _handle(device_index: int) -> c_void_p:
+    """It belongs to the device that is current when it is made."""
     return _create("cublasLtCreate")
 
 
 class Matmul:
     """One problem with dense operands, each aligned to 256 bytes."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, device_index: int) -> None:
+        self._handle = _handle(device_index)
         self._operation = _create("cublasLtMatmulDescCreate", _COMPUTE_32F, _TYPES["fp32"])
         _set("cublasLtMatmulDescSetAttribute", self._operation, _TRANSPOSE_A, c_int(not problem.b_mn_major))
         _set("cublasLtMatmulDescSetAttribute", self._operation, _TRANSPOSE_B, c_int(problem.a_mn_major))
@@ -89,20 +92,34 @@ class Matmul:
                 "cublasLtMatmulPreferenceSetAttribute", preference, _MAX_WORKSPACE_BYTES, c_uint64(max_workspace_bytes)
             )
             problem = self._operation, self._b, self._a, self._c, self._c
-            _call("cublasLtMatmulAlgoGetHeuristic", _handle(), *problem, preference, _MAX_PICKS, results, byref(count))
+            _call(
+                "cublasLtMatmulAlgoGetHeuristic", self._handle, *problem, preference, _MAX_PICKS, results, byref(count)
+            )
         finally:
             _call("cublasLtMatmulPreferenceDestroy", preference)
         return [(bytes(pick.algorithm), pick.workspace_bytes) for pick in results[: count.value] if pick.state == 0]
 
-    def enqueue(
-        self, algorithm: bytes, a: int, b: int, c: int, workspace: int, workspace_bytes: int, stream: int
-    ) -> None:
-        inputs = byref(c_float(1)), c_void_p(b), self._b, c_void_p(a), self._a
-        output = byref(c_float(0)), c_void_p(c), self._c, c_void_p(c), self._c
-        means = (c_uint64 * 8).from_buffer_copy(algorithm), c_void_p(workspace), c_size_t(workspace_bytes)
-        _call("cublasLtMatmul", _handle(), self._operation, *inputs, *output, *means, c_void_p(stream))
+    def bind(self, algorithm: bytes, workspace_bytes: int) -> "BoundMatmul":
+        a, b, c, workspace, stream = cells = [c_void_p() for _ in range(5)]
+        inputs = byref(c_float(1)), b, self._b, a, self._a
+        output = byref(c_float(0)), c, self._c, c, self._c
+        means = (c_uint64 * 8).from_buffer_copy(algorithm), workspace, c_size_t(workspace_bytes), stream
+        return BoundMatmul(cells, (self._handle, self._operation, *inputs, *output, *means))
 
     def close(self) -> None:
         for matrix in (self._a, self._b, self._c):
             _call("cublasLtMatrixLayoutDestroy", matrix)
         _call("cublasLtMatmulDescDestroy", self._operation)
+
+
+class BoundMatmul:
+    """One algorithm's call, with cells in which one thread puts the addresses and the stream."""
+
+    def __init__(self, cells: Sequence[c_void_p], arguments: Sequence[Any]) -> None:
+        self._cells, self._arguments = cells, arguments
+
+    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
+        a, b, c, workspace, on = self._cells
+        a.value, b.value, c.value, workspace.value = addresses
+        on.value = stream
+        _call("cublasLtMatmul", *self._arguments)

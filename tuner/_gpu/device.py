@@ -3,6 +3,7 @@
 from tuner._errors import InputError, TunerError
 from tuner._gpu.driver import DriverError, checked, cu
 from tuner._hardware import Gpu, arch_name
+from tuner._table import Card
 
 _OLDEST_CUDA = 13000
 _OLDEST_CAPABILITY = 80
@@ -65,6 +66,14 @@ def describe(index: int) -> Gpu:
         memory_gbps=max(1, attribute("MEMORY_CLOCK_RATE") * 2 * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8 // 10**6),
         memory_bytes=int(checked(cu.cuDeviceTotalMem(device))),
     )
+
+
+def local_card(index: int) -> Card | None:
+    try:
+        gpu = describe(index)
+    except NoGpuError:
+        return None
+    return Card(gpu.name, gpu.sm_count)
 
 
 def require_usable(gpu: Gpu) -> None:

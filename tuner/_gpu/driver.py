@@ -1,10 +1,12 @@
 """Turns the driver's return codes into exceptions."""
 
-from typing import Any
+import ctypes
+import functools
+from typing import Any, NoReturn
 
 from cuda.bindings import driver as cu
 
-__all__ = ["DriverError", "checked", "cu"]
+__all__ = ["DriverError", "checked", "cu", "fail", "libcuda"]
 
 
 class DriverError(Exception):
@@ -17,3 +19,13 @@ def checked(result: tuple[Any, ...]) -> Any:
     if int(status):
         raise DriverError(status.name)
     return values[0] if len(values) == 1 else tuple(values)
+
+
+@functools.cache
+def libcuda() -> ctypes.CDLL:
+    """For the few functions on the path of every launch, where the bindings' conversions would cost too much."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def fail(status: int) -> NoReturn:
+    raise DriverError(cu.CUresult(status).name)

@@ -2,12 +2,15 @@
 
 import ctypes
 from collections.abc import Sequence
+from ctypes import c_void_p
+from functools import partial
 from typing import Any
 
-from tuner._gpu.driver import checked, cu
-from tuner._plan import Plan, Scalar, Step, Symbols, TensorMap, evaluate
+from tuner._gpu.driver import checked, cu, fail, libcuda
+from tuner._plan import ADDRESSES, Expr, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
+_MAP_BYTES = 128
 _MAP_TYPES = {
     "bf16": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
     "fp16": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
@@ -30,7 +33,7 @@ class Module:
 
 
 class Launch:
-    """A function with its geometry and arguments, ready to enqueue any number of times."""
+    """A function with its geometry and ctypes arguments, which one thread may enqueue any number of times."""
 
     def __init__(
         self,
@@ -41,44 +44,79 @@ class Launch:
         shared_bytes: int = 0,
         attributes: Sequence[Any] = (),
     ) -> None:
-        self._function = function
         self._arguments = arguments  # keeps alive what the pointers point at
-        addresses = [x.getPtr() if isinstance(x, cu.CUtensorMap) else ctypes.addressof(x) for x in arguments]
-        self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         self._config = config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = block
         config.sharedMemBytes = shared_bytes
         if attributes:
             config.attrs, config.numAttrs = list(attributes), len(attributes)
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        self._launch = partial(
+            libcuda().cuLaunchKernelEx, c_void_p(config.getPtr()), c_void_p(int(function)), pointers, None
+        )
+        self._stream: int | None = None
 
     def enqueue(self, stream: int) -> None:
-        self._config.hStream = cu.CUstream(stream)
-        checked(cu.cuLaunchKernelEx(self._config, self._function, ctypes.addressof(self._pointers), 0))
+        if stream != self._stream:
+            self._config.hStream, self._stream = cu.CUstream(stream), stream
+        if status := self._launch():
+            fail(status)
+
+
+class BoundPlan:
+    """A plan worked out for one set of sizes, so that a call has only addresses to change.
+
+    Those must meet the preconditions that the first ones met: they are not checked again.
+    """
+
+    def __init__(self, steps: Sequence[tuple[Step, Any]], symbols: Symbols) -> None:
+        self._symbols = dict(symbols)
+        self._launches = []
+        # For each address, the arguments that depend on it: the expression, a cell for its value, and any tensor map.
+        self._uses: list[list[tuple[Expr, Any, Any]]] = [[] for _ in ADDRESSES]
+        self._addresses = [symbols.get(name, 0) for name in ADDRESSES]
+        self._replace_address = libcuda().cuTensorMapReplaceAddress
+        for step, function in steps:
+            values = [self._bind(argument) for argument in step.arguments]
+            grid = [evaluate(side, symbols) for side in step.grid]
+            self._launches.append(Launch(function, grid, step.block, values, step.shared_bytes, _attributes(step)))
+
+    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
+        """`addresses` are those of a, b, c and the workspace."""
+        for index, address in enumerate(addresses):
+            if address == self._addresses[index]:
+                continue
+            self._addresses[index] = self._symbols[ADDRESSES[index]] = address
+            for expr, cell, tensor_map in self._uses[index]:
+                cell.value = address if isinstance(expr, str) else evaluate(expr, self._symbols)
+                if tensor_map is not None and (status := self._replace_address(tensor_map, cell)):
+                    fail(status)
+        for launch in self._launches:
+            launch.enqueue(stream)
+
+    def _bind(self, argument: Scalar | TensorMap) -> Any:
+        if isinstance(argument, Scalar):
+            expr, tensor_map = argument.value, None
+            cell = _SCALARS[argument.type](evaluate(expr, self._symbols))
+        else:
+            expr, tensor_map, cell = argument.address, _encode(argument, self._symbols), c_void_p()
+        for name, uses in zip(ADDRESSES, self._uses, strict=True):
+            if mentions(expr, name):
+                uses.append((expr, cell, tensor_map))
+        return cell if tensor_map is None else tensor_map
 
 
 class LoadedPlan:
     def __init__(self, cubin: bytes, plan: Plan) -> None:
         self._plan = plan
         self._module = Module(cubin)
-        self._steps = [
-            (step, self._module.function(step.entry, step.shared_bytes), _attributes(step)) for step in plan.steps
-        ]
+        self._steps = [(step, self._module.function(step.entry, step.shared_bytes)) for step in plan.steps]
 
-    def bind(self, symbols: Symbols) -> list[Launch]:
+    def bind(self, symbols: Symbols) -> BoundPlan:
         if unmet := self._plan.unmet(symbols):
-            raise ValueError(f"the operands do not meet the plan's {unmet}")
-        return [
-            Launch(
-                function,
-                [evaluate(side, symbols) for side in step.grid],
-                step.block,
-                [_argument(argument, symbols) for argument in step.arguments],
-                step.shared_bytes,
-                attributes,
-            )
-            for step, function, attributes in self._steps
-        ]
+            raise ValueError(f"The kernel needs {unmet.describe(symbols)}.")
+        return BoundPlan(self._steps, symbols)
 
     def close(self) -> None:
         self._module.close()
@@ -99,10 +137,8 @@ def _attributes(step: Step) -> list[Any]:
     return attributes
 
 
-def _argument(argument: Scalar | TensorMap, symbols: Symbols) -> Any:
-    if isinstance(argument, Scalar):
-        return _SCALARS[argument.type](evaluate(argument.value, symbols))
-    return checked(
+def _encode(argument: TensorMap, symbols: Symbols) -> Any:
+    encoded = checked(
         cu.cuTensorMapEncodeTiled(
             _MAP_TYPES[argument.dtype],
             len(argument.shape),
@@ -117,3 +153,8 @@ def _argument(argument: Scalar | TensorMap, symbols: Symbols) -> Any:
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
+    # The driver wants a map that it edits to be aligned to its size.
+    storage = ctypes.create_string_buffer(2 * _MAP_BYTES)
+    aligned = (ctypes.c_char * _MAP_BYTES).from_buffer(storage, -ctypes.addressof(storage) % _MAP_BYTES)
+    ctypes.memmove(aligned, encoded.getPtr(), _MAP_BYTES)
+    return aligned

@@ -50,6 +50,7 @@ class _Racer:
 
 class Rig:
     def __init__(self, device_index: int) -> None:
+        self._device_index = device_index
         self._gpu = device.describe(device_index)
         context.open_context(device_index)
         self._stream = context.Stream()
@@ -63,9 +64,9 @@ class Rig:
     def prepare(self, problem: Problem, protocol: Protocol) -> Setup:
         self._owned.close()
         self._racers.clear()
-        self._sizes = dense_symbols(problem, self._gpu.sm_count)
         self._arena = Arena(problem, protocol, self._harness, self._stream)
         self._owned.callback(self._arena.close)
+        self._symbols = dense_symbols(problem, self._gpu.sm_count) | self._arena.sets[0]._asdict()
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
     def screen(self, entrant: Entrant) -> Screening:
@@ -98,7 +99,7 @@ class Rig:
         self._workspace = Guarded(self._stream, protocol.cublaslt_workspace_bytes)
         self._owned.callback(self._workspace.close)
         try:
-            self._matmul = cublaslt.Matmul(problem)
+            self._matmul = cublaslt.Matmul(problem, self._device_index)
             self._owned.callback(self._matmul.close)
             offers = self._matmul.heuristic(protocol.cublaslt_workspace_bytes)
         except DriverError:  # it has no kernel for this problem
@@ -108,7 +109,7 @@ class Rig:
     def _runner(self, entrant: Entrant) -> Runner:
         if isinstance(entrant, Pick):
             return PickRunner(entrant, self._matmul, self._workspace, self._stream)
-        return KernelRunner(entrant, self._sizes, self._harness, self._stream)
+        return KernelRunner(entrant, self._symbols, self._harness, self._stream)
 
     def _first_call(self, runner: Runner) -> tuple[float, float]:
         """Verifies one call, and returns its rough time and its error."""

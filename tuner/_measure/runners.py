@@ -27,12 +27,13 @@ class Runner(typing.Protocol):
 
 
 class KernelRunner:
-    def __init__(self, kernel: Kernel, sizes: Symbols, harness: Harness, stream: Stream) -> None:
+    def __init__(self, kernel: Kernel, symbols: Symbols, harness: Harness, stream: Stream) -> None:
         self._harness, self._stream = harness, stream
         self._plan = LoadedPlan(kernel.cubin, kernel.plan)
-        size_bytes = evaluate(kernel.plan.workspace_bytes, sizes)
+        size_bytes = evaluate(kernel.plan.workspace_bytes, symbols)
         self._workspace = Guarded(stream, size_bytes) if size_bytes else None
-        self._symbols = {**sizes, "workspace": self._workspace.address if self._workspace else 0}
+        self._workspace_address = self._workspace.address if self._workspace else 0
+        self._bound = self._plan.bind({**symbols, "workspace": self._workspace_address})
         self._checksum = self._margins_checksum()
 
     def poison_workspace(self) -> None:
@@ -40,8 +41,7 @@ class KernelRunner:
             self._stream.fill(self._workspace.address, self._workspace.size_bytes, POISON)
 
     def enqueue(self, operands: Operands) -> None:
-        for launch in self._plan.bind(self._symbols | operands._asdict()):
-            launch.enqueue(self._stream.handle)
+        self._bound.enqueue((*operands, self._workspace_address), self._stream.handle)
 
     def verify(self, arena: Arena) -> float:
         if self._margins_checksum() != self._checksum:
@@ -59,14 +59,17 @@ class KernelRunner:
 
 class PickRunner:
     def __init__(self, pick: Pick, matmul: Matmul, workspace: Guarded, stream: Stream) -> None:
-        self._pick, self._matmul, self._workspace, self._stream = pick, matmul, workspace, stream
+        self._bound, self._workspace, self._stream = (
+            matmul.bind(pick.algorithm, pick.workspace_bytes),
+            workspace,
+            stream,
+        )
 
     def poison_workspace(self) -> None:
         self._stream.fill(self._workspace.address, self._workspace.size_bytes, POISON)
 
     def enqueue(self, operands: Operands) -> None:
-        workspace = self._workspace.address, self._workspace.size_bytes
-        self._matmul.enqueue(self._pick.algorithm, *operands, *workspace, self._stream.handle)
+        self._bound.enqueue((*operands, self._workspace.address), self._stream.handle)
 
     def verify(self, arena: Arena) -> float:
         return arena.verify(_MAX_BASELINE_ERROR)

@@ -22,11 +22,12 @@ _HOPELESS = 1.15
 
 
 def contending_picks(bench: Bench, picks: Sequence[Pick]) -> list[Pick]:
+    """Those that could be cuBLASLt's best, fastest first."""
     times = {}
     for pick in picks:
         with contextlib.suppress(Fault):
             times[pick] = bench.screen(pick).time_us
-    return [pick for pick, time_us in times.items() if time_us <= _HOPELESS * min(times.values())]
+    return [pick for pick in sorted(times, key=times.__getitem__) if times[pick] <= _HOPELESS * min(times.values())]
 
 
 @dataclass(frozen=True)

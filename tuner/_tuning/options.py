@@ -17,6 +17,11 @@ from tuner._search.space import load_space
 DEFAULT_BUDGET_S = 5.0
 
 
+def time_limit_s(best_call_us: float) -> float:
+    """A candidate is called about ten times in screening, and may be far slower than the best without fault."""
+    return 2 + 500 * best_call_us / 1e6
+
+
 @dataclass(frozen=True)
 class Options:
     """A search ends when `budget_s` or `trials` runs out. With neither, it gets the default budget."""

@@ -20,14 +20,10 @@ from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.writer import Recorder, Run, Writer
 from tuner._tuning.finals import HEAT_KERNELS, Finals, contending_picks
-from tuner._tuning.options import Recipe
+from tuner._tuning.options import Recipe, time_limit_s
 from tuner._tuning.pipeline import nothing_survived
 from tuner._tuning.progress import Listener, Progress
 from tuner._tuning.search import Search
-
-# A candidate is called about ten times in screening, and may be far slower than the best before that is a fault.
-_BASE_LIMIT_S = 2.0
-_LIMIT_IN_CALLS = 500
 
 
 class Outcome(NamedTuple):
@@ -104,8 +100,7 @@ class Tuner:
         return previous, defender
 
     def _prepare(self, problem: Problem, call_us: float) -> Setup:
-        time_limit_s = self._options.time_limit_s or _BASE_LIMIT_S + _LIMIT_IN_CALLS * call_us / 1e6
-        return self._bench.prepare(problem, self._options.protocol, time_limit_s)
+        return self._bench.prepare(problem, self._options.protocol, self._options.time_limit_s or time_limit_s(call_us))
 
     def _run(self, problem: Problem, setup: Setup, pruned: Mapping[str, int], search_id: int | None = None) -> Run:
         options = self._options

@@ -1,0 +1,45 @@
+/* Reports what the header chooses and resolves, as a flat list of numbers. It makes no driver call. */
+#include "gemm_tuner.h"
+
+#ifdef __cplusplus
+extern "C"
+#endif
+int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
+  int64_t symbols[GT__SYMBOLS], *start = out;
+  const gt__kernel* kernel;
+  gt_context context;
+  gt_choice choice;
+  int step, i, side;
+  gt_problem p = gt_dense_problem(in[0], in[1], in[2], (gt_dtype)in[3], (gt_layout)in[4], (CUdeviceptr)in[5],
+                                  (CUdeviceptr)in[6], (CUdeviceptr)in[7]);
+  p.lda += in[8], p.ldb += in[9], p.ldc += in[10];
+  gt_init_for_lookup(&context, gpu, sm_count);
+  choice = gt_lookup(&context, &p);
+  *out++ = choice.match, *out++ = choice.entry, *out++ = choice.use_cublaslt;
+  if (choice.cublaslt_algorithm) {
+    *out++ = (int64_t)choice.cublaslt_version, *out++ = (int64_t)choice.workspace_bytes;
+    memcpy(out, choice.cublaslt_algorithm, 64);
+    out += 8;
+  }
+  if (choice.entry < 0 || choice.use_cublaslt) return (int)(out - start);
+
+  *out++ = (int64_t)choice.workspace_bytes;
+  kernel = &gt__kernels[gt__entries[choice.entry].kernel];
+  gt__bind(symbols, &context, &p, (CUdeviceptr)in[11]);
+  for (step = kernel->first_step; step < kernel->first_step + kernel->steps; ++step) {
+    const gt__step* s = &gt__steps[step];
+    gt__launch launch;
+    gt__resolve(&launch, s, symbols);
+    for (side = 0; side < 3; ++side) *out++ = launch.grid[side], *out++ = s->block[side], *out++ = s->cluster[side];
+    *out++ = s->shared_bytes, *out++ = s->dependent_launch;
+    for (i = 0; i < s->arguments; ++i) {
+      const gt__argument* argument = &gt__arguments[s->first_argument + i];
+      const gt__value* value = &launch.values[i];
+      *out++ = argument->type, *out++ = value->value;
+      if (argument->type == GT__TENSOR_MAP) *out++ = argument->dtype, *out++ = argument->swizzle_bytes;
+      for (side = 0; side < argument->rank; ++side)
+        *out++ = (int64_t)value->shape[side], *out++ = value->box[side], *out++ = (int64_t)value->stride_bytes[side];
+    }
+  }
+  return (int)(out - start);
+}

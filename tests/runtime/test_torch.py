@@ -1,0 +1,109 @@
+"""On the CPU every product falls back, which still runs the checks, the op, its gradients and the patching."""
+
+import copy
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+def randn(*shape, **options):
+    return torch.randn(shape, dtype=torch.float64, **options)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 4), (4,), (0, 4), (2, 0, 4)])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_products_have_pytorchs_shapes_and_values(table, shape, requires_grad):
+    x, weight, bias = randn(*shape, requires_grad=requires_grad), randn(5, 4), randn(5)
+    torch.testing.assert_close(table.matmul(x, weight.t()), x @ weight.t())
+    torch.testing.assert_close(table.linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias))
+    assert table.misses == {}
+
+
+def test_unevenly_spaced_batches_and_an_empty_k_are_right(table):
+    x, b = randn(3, 4, 6)[:, :2], randn(6, 5)
+    torch.testing.assert_close(table.matmul(x, b), x @ b)
+    assert table.matmul(randn(3, 0), randn(0, 2)).tolist() == [[0, 0]] * 3
+
+
+def test_out_is_filled_and_returned_even_if_it_is_an_input(table):
+    a, b = randn(4, 4), randn(4, 4)
+    expected = a @ b
+    assert table.matmul(a, b, out=a) is a
+    torch.testing.assert_close(a, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda t: t.matmul(randn(2, 3), randn(4, 5)), ValueError, r"a is \[2, 3\] and b is \[4, 5\]"),
+        (lambda t: t.matmul(randn(2, 3), randn(3)), ValueError, r"\[K, N\]"),
+        (lambda t: t.matmul(randn(2, 3), randn(3, 5).float()), TypeError, "one dtype"),
+        (lambda t: t.matmul(randn(2, 3), randn(3, 5, device="meta")), ValueError, "one device"),
+        (lambda t: t.matmul(randn(2, 3), np.ones((3, 5))), TypeError, "one framework"),
+        (lambda t: t.matmul(randn(2, 3), None), TypeError, "NoneType"),
+        (lambda t: t.matmul(randn(2, 3), randn(3, 5), out=randn(5, 2)), ValueError, r"must be \[2, 5\]"),
+        (lambda t: t.linear(randn(2, 3), randn(3, 5)), ValueError, r"\[N, K\]"),
+        (lambda t: t.linear(randn(2, 3), randn(5, 3), randn(3)), ValueError, r"bias is \[3\]"),
+        (lambda t: t.patch([]), TypeError, "Module"),
+    ],
+)
+def test_mismatches_raise_a_clear_error_even_after_a_good_call(table, call, error, words):
+    table.matmul(randn(2, 3), randn(3, 5))
+    with pytest.raises(error, match=words):
+        call(table)
+
+
+@pytest.mark.parametrize("as_weight", [False, True])
+def test_first_and_second_derivatives_are_right(table, as_weight):
+    function = table.linear if as_weight else table.matmul
+    shapes = [(2, 3, 4), (5, 4), (5,)] if as_weight else [(3, 4), (4, 5)]
+    inputs = [randn(*shape, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
+def test_the_op_passes_pytorchs_own_checks(table):
+    inputs = (
+        randn(3, 4, requires_grad=True),
+        randn(5, 4, requires_grad=True).t().detach().requires_grad_(),
+        table._number,
+    )
+    assert set(torch.library.opcheck(torch.ops.gemm_tuner.matmul, inputs).values()) == {"SUCCESS"}
+
+
+def test_vmap_is_left_to_pytorch(table):
+    a, b = randn(2, 3, 4), randn(4, 5)
+    torch.testing.assert_close(torch.vmap(lambda x: table.matmul(x, b))(a), a @ b)
+
+
+def test_a_call_compiles_into_one_graph_that_holds_the_op(table):
+    targets = []
+
+    def backend(graph, _):
+        targets.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    x, weight = randn(2, 3, 4), randn(5, 4)
+    compiled = torch.compile(lambda x: table.linear(x, weight).relu(), backend=backend, fullgraph=True)
+    torch.testing.assert_close(compiled(x), (x @ weight.t()).relu())
+    assert any("gemm_tuner.matmul" in target for target in targets)
+
+
+def test_a_patched_model_keeps_its_state_and_its_gradients_when_compiled(table):
+    class Custom(torch.nn.Linear):
+        pass
+
+    plain = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Tanh(), torch.nn.Linear(6, 3, bias=False), Custom(3, 2))
+    patched = copy.deepcopy(plain)
+    assert table.patch(patched) == table.patch(patched) == 2
+    assert type(patched[3]) is Custom
+    assert list(patched.state_dict()) == list(plain.state_dict())
+    patched = copy.deepcopy(patched)
+    compiled = torch.compile(patched, backend="aot_eager", fullgraph=True)
+    for rows in (5, 7):
+        for model in (plain, compiled):
+            model(torch.linspace(-1, 1, 4 * rows).view(rows, 4)).square().sum().backward()
+    for ours, theirs in zip(patched.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad)

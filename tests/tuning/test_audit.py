@@ -1,0 +1,36 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.entries import entry
+from tests.tuning.test_tuner import Timetable
+from tuner._families import Mma
+from tuner._measure.bench import Fault
+from tuner._results import Pick, Status
+from tuner._table import Vendor
+from tuner._tuning.audit import audit
+
+# The timetable's cuBLASLt is version 13: its first pick sustains 20 us, and its second 22.
+OURS = entry(config=Mma(32, 32, 32, 16, 16, 2, 1, "xor", 1, 128))
+THEIRS = replace(OURS, backend="cublaslt", vendor=Vendor("13", Pick(1, b"", 0), 21.0))
+WRONG = Fault(Status.WRONG_RESULT, "one element")
+
+
+@pytest.mark.parametrize(
+    ("subject", "today", "status", "time_us"),
+    [
+        (OURS, 10.9, "ok", 10.9),
+        (OURS, 11.1, "regressed", 11.1),
+        (OURS, WRONG, "wrong", None),
+        (OURS, (10, WRONG), "wrong", None),
+        (replace(OURS, time_us=30), 30, "regressed", 30),
+        (replace(OURS, time_us=30, forced=True), 30, "ok", 30),
+        (THEIRS, 99, "ok", 22),
+        (THEIRS, WRONG, "wrong", None),
+        (replace(THEIRS, vendor=replace(THEIRS.vendor, version="12")), 99, "ok", 20),
+    ],
+)
+def test_what_is_deployed_is_judged_against_its_past_and_todays_cublaslt(subject, today, status, time_us):
+    found = audit(subject, Timetable({1: today}), 0.1, lambda _: None)
+    assert (found.status, found.time_us) == (status, time_us)
+    assert (found.reason is None) == (status == "ok")

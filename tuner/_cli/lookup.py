@@ -1,0 +1,69 @@
+"""`tune lookup`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
+
+if TYPE_CHECKING:
+    from tuner._table import Lookup
+
+
+@click.command()
+@problem_options
+@click.option("--gpu", metavar="NAME", help="The GPU to ask about. Default: this machine's, else the table's only one.")
+@click.option("--sm-count", type=click.IntRange(min=1), metavar="N", help="With --gpu, that GPU's number of SMs.")
+@click.option("--bundle", type=click.Path(path_type=Path), metavar="DIR", help="Look in a bundle, not the database.")
+@database_option
+@json_option
+def lookup(
+    gpu: str | None, sm_count: int | None, bundle: Path | None, database: Path, as_json: bool, **spelled: Any
+) -> None:
+    """Say which entry would run a shape, and why. Needs no GPU.
+
+    \b
+    Example:
+      tune lookup --shape 12x4096x4096
+    """
+    from dataclasses import asdict
+
+    from tuner._cli import views
+    from tuner._cli.selection import table_entries
+    from tuner._gpu.device import local_card
+    from tuner._table import Index
+
+    problems = make_problems(**spelled)
+    if sm_count and not gpu:
+        raise click.UsageError("--sm-count goes with --gpu.")
+    index = Index(table_entries(database, bundle))
+    card = index.card_named(gpu, sm_count) if gpu else local_card(0) or index.only_card()
+    records: list[dict[str, Any]] = [
+        asdict(problem) | {"gpu": card.name} | _record(index.find(card, problem)) for problem in problems
+    ]
+    if as_json:
+        views.print_json(records)
+        return
+    for problem, record in zip(problems, records, strict=True):
+        views.print_text(f"{problem} on {card.name}: {record['match']}. {record['reason']}")
+        if record["backend"] == "kernel":
+            knobs = " ".join(f"{name}={value}" for name, value in record["config"].items())
+            views.print_text(f"It runs our kernel: {record['family']} {knobs}")
+        elif record["backend"] == "cublaslt":
+            views.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
+
+
+def _record(found: "Lookup") -> dict[str, Any]:
+    """The times are those of the tuned shape."""
+    entry = found._entry
+    return {
+        "match": found.match,
+        "reason": found.reason,
+        "backend": found.backend,
+        "tuned_m": found.tuned_m,
+        "family": entry and entry.kernel.variant.family,
+        "config": entry and entry.kernel.variant.config,
+        "time_us": entry and entry.time_us,
+        "cublaslt_us": entry and entry.vendor and entry.vendor.time_us,
+    }

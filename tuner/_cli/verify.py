@@ -1,0 +1,65 @@
+"""`tune verify`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from tuner._cli.arguments import database_option, device_option, json_option
+from tuner._errors import TunerError
+
+
+@click.command()
+@click.argument("bundle", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1e6),
+    default=10,
+    metavar="PERCENT",
+    help="How much slower counts as a regression. Default: 10.",
+)
+@device_option
+@database_option
+@json_option
+def verify(bundle: Path | None, tolerance: float, device: int, database: Path, as_json: bool) -> None:
+    """Check and time a bundle, or the database, on this machine.
+
+    Run it after a driver or toolkit upgrade. It changes nothing, and exits 1 if an entry is wrong or has regressed.
+
+    \b
+    Example:
+      tune verify bundle
+    """
+    from dataclasses import asdict
+
+    from tuner._cli import views
+    from tuner._cli.progress import ProgressDisplay
+    from tuner._cli.selection import table_entries
+    from tuner._gpu.device import describe
+    from tuner._measure.remote import RemoteBench, gpu_worker
+    from tuner._table import Card
+    from tuner._tuning.audit import audit, stored_us
+
+    entries = table_entries(database, bundle)
+    gpu = describe(device)
+    card = Card(gpu.name, gpu.sm_count)
+    ours = [entry for entry in entries if entry.card == card]
+    if len(ours) < len(entries):
+        views.print_text(f"Leaving out {len(entries) - len(ours)} entries for other GPUs.", stderr=True)
+    records = []
+    with closing(RemoteBench(lambda: gpu_worker(device))) as bench:
+        for entry in ours:
+            with ProgressDisplay(log_phases=False) as display:
+                found = audit(entry, bench, tolerance / 100, display.update)
+            figures = {name: value for name, value in found._asdict().items() if name != "entry"}
+            stored = {"gpu": card.name, "backend": entry.backend, "stored_us": stored_us(entry)}
+            records.append(asdict(entry.problem) | stored | figures)
+            times = f" {found.time_us:.2f} us, stored {stored_us(entry):.2f}." if found.time_us else ""
+            line = f"{found.status:10}{entry.problem} ({entry.backend}):{times} {found.reason or ''}"
+            views.print_text(line.rstrip(), stderr=as_json)
+    if as_json:
+        views.print_json(records)
+    if bad := sum(record["status"] in ("wrong", "regressed") for record in records):
+        raise TunerError(f"{bad} of {len(records)} entries are wrong or have regressed. Tune them with --retune.")
+    if not any(record["status"] == "ok" for record in records):
+        raise TunerError(f"{bundle or database} has nothing that {card} could check. Tune on this GPU first.")

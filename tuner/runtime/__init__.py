@@ -1,0 +1,13 @@
+"""Runs the kernels of an exported bundle from PyTorch, CuPy or any DLPack array on the GPU.
+
+from tuner.runtime import load
+
+table = load("bundle/")
+c = table.matmul(a, b)
+"""
+
+from tuner._errors import BundleError
+from tuner._table import Lookup
+from tuner.runtime._api import Table, load
+
+__all__ = ["BundleError", "Lookup", "Table", "load"]

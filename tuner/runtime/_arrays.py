@@ -1,0 +1,84 @@
+"""Arrays that are not PyTorch's: CuPy's directly, and any other by way of DLPack."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
+
+_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
+_DLPACK_CUDA = 2
+
+
+class _Table(Protocol):
+    def matmul(self, a: Any, b: Any, out: Any = None) -> Any: ...
+
+    def linear(self, x: Any, weight: Any, bias: Any = None) -> Any: ...
+
+
+def matmul(table: _Table, dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
+    if _is_cupy(a):
+        return _cupy_product(dispatcher, a, b, out)
+    result = _through_dlpack(table.matmul, a, b, out)
+    return result if out is None else out
+
+
+def linear(table: _Table, dispatcher: Dispatcher, x: Any, weight: Any, bias: Any) -> Any:
+    if not _is_cupy(x):
+        return _through_dlpack(table.linear, x, weight, bias)
+    product_shape(x, weight, b_is_weight=True, bias=bias)
+    product = _cupy_product(dispatcher, x, weight.T, None)
+    with x.device:
+        return product if bias is None else sys.modules["cupy"].add(product, bias, out=product)
+
+
+def _is_cupy(array: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
+
+
+def _matrix(x: Any) -> Matrix | None:
+    if any(stride % x.itemsize for stride in x.strides):
+        return None
+    return flatten(x.shape, [stride // x.itemsize for stride in x.strides], x.data.ptr)
+
+
+def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
+    cupy = sys.modules["cupy"]
+    shape = product_shape(a, b, b_is_weight=False, out=out)
+    with a.device:
+        c = cupy.empty(shape, a.dtype) if out is None else out
+        left, right, result = _matrix(a), _matrix(b), _matrix(c)
+        if left and right and result and not (result.overlaps(left, c.itemsize) or result.overlaps(right, c.itemsize)):
+            key = a.device.id, a.dtype, *(x._replace(address=x.address % ALIGNMENT) for x in (left, right, result))
+            if (route := dispatcher.routes.by_key.get(key)) is None:
+                route = dispatcher.route(a.device.id, _DTYPES.get(a.dtype.name), left, right, result)
+                dispatcher.remember(key, route)
+            if route.bound:
+                workspace = cupy.cuda.alloc(route.workspace_bytes)  # the pool keeps it to this stream
+                route.enqueue(
+                    (left.address, right.address, result.address, workspace.ptr), cupy.cuda.get_current_stream().ptr
+                )
+                return c
+            dispatcher.count_miss(route)
+        if c.size:
+            c[...] = cupy.matmul(a, b)
+        return c
+
+
+def _through_dlpack(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Borrows the arrays into PyTorch or CuPy, which allocate, order the streams and serve a miss."""
+    for array in (first, *others):
+        if array is not None and (not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] != _DLPACK_CUDA):
+            raise TypeError(
+                f"A {type(array).__name__} was given. Use PyTorch tensors, or DLPack arrays on a CUDA device."
+            )
+    hosts = sorted(("torch", "cupy"), key=lambda name: name not in sys.modules)
+    name = next(filter(importlib.util.find_spec, hosts), None)
+    if name is None:
+        raise ImportError("DLPack arrays are run through PyTorch or CuPy. Install either.")
+    host = importlib.import_module(name)
+    result = function(*(None if array is None else host.from_dlpack(array) for array in (first, *others)))
+    return first.__array_namespace__().from_dlpack(result) if hasattr(first, "__array_namespace__") else result

@@ -1,0 +1,155 @@
+"""Turns operands into a route: one of our kernels, tuned cuBLASLt, or the framework's own product."""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from tuner._gpu import context, cublaslt, device
+from tuner._gpu.driver import checked, cu, libcuda
+from tuner._gpu.executor import BoundPlan, LoadedPlan
+from tuner._kernel import dense_symbols
+from tuner._plan import evaluate
+from tuner._problem import ELEMENT_BYTES, Problem
+from tuner._table import Card, Entry, Index
+from tuner.runtime._operands import ALIGNMENT, Matrix
+
+_MAX_ROUTES = 4096
+# A rough cost of adding a bias in a pass of its own, which the framework's product would have fused.
+_PASS_US = 1.5
+_PASS_BYTES_PER_US = 3e6
+
+# By number, which is how a compiled graph or a patched layer names its table. They are never dropped, because a
+# captured CUDA graph may still launch their kernels.
+DISPATCHERS: dict[int, "Dispatcher"] = {}
+_numbers = itertools.count()
+
+
+class Route:
+    """How one thread serves operands of one shape, layout and alignment. Without `bound`, the framework does."""
+
+    def __init__(
+        self,
+        primary: Any = None,
+        bound: BoundPlan | cublaslt.BoundMatmul | None = None,
+        workspace_bytes: int = 0,
+        missed: Problem | None = None,
+        takes_bias: bool = False,
+    ) -> None:
+        self.bound, self.workspace_bytes, self.missed, self.takes_bias = bound, workspace_bytes, missed, takes_bias
+        self._primary, self._used = primary, False
+        if bound:
+            self._current, self._primary_address = ctypes.c_void_p(), int(primary)
+            self._get_current, self._current_reference = libcuda().cuCtxGetCurrent, ctypes.byref(self._current)
+
+    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
+        assert self.bound
+        self._get_current(self._current_reference)
+        if self._used and self._current.value == self._primary_address:
+            self.bound.enqueue(addresses, stream)
+            return
+        with context.borrowed(self._primary):
+            self.bound.enqueue(addresses, stream)
+        self._used = True
+
+    def first_use(self) -> contextlib.AbstractContextManager[None]:
+        """Round a fallback, whose library may set itself up in the middle of a graph capture."""
+        first, self._used = not self._used, True
+        return context.borrowed(self._primary) if first and self._primary else contextlib.nullcontext()
+
+
+class _Device:
+    def __init__(self, index: int) -> None:
+        self.card = device.local_card(index)
+        self.primary = context.primary_context(index) if self.card else None
+        self.plans: dict[str, LoadedPlan] = {}
+        self.matmuls: dict[Problem, cublaslt.Matmul] = {}
+
+
+class _Routes(threading.local):
+    def __init__(self) -> None:
+        self.by_key: dict[Hashable, Any] = {}
+
+
+class Dispatcher:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.number = next(_numbers)
+        self.routes = _Routes()
+        self._lock = threading.Lock()
+        self._devices: dict[int, _Device] = {}
+        self._misses: Counter[Problem] = Counter()
+        DISPATCHERS[self.number] = self
+
+    def current_card(self) -> Card | None:
+        if device.local_card(0) is None:
+            return None
+        has_context = bool(int(checked(cu.cuCtxGetCurrent())))
+        return device.local_card(int(checked(cu.cuCtxGetDevice())) if has_context else 0)
+
+    def misses(self) -> list[tuple[Problem, int]]:
+        with self._lock:
+            return self._misses.most_common()
+
+    def count_miss(self, route: Route) -> None:
+        if route.missed:
+            with self._lock:
+                self._misses[route.missed] += 1
+
+    def remember(self, key: Hashable, value: Any) -> None:
+        if len(self.routes.by_key) >= _MAX_ROUTES:
+            self.routes.by_key.clear()
+        self.routes.by_key[key] = value
+
+    def route(self, device_index: int, dtype: str | None, a: Matrix, b: Matrix, c: Matrix | None) -> Route:
+        """`c` is None for a fresh allocation. A negative `device_index` is not a GPU."""
+        if device_index < 0 or 0 in (a.rows, a.columns, b.columns):
+            return Route()
+        with self._lock:
+            if device_index not in self._devices:
+                self._devices[device_index] = _Device(device_index)
+            gpu = self._devices[device_index]
+        c = c or Matrix(a.rows, b.columns, b.columns, 1, a.address - a.address % ALIGNMENT)
+        in_a, in_b, in_c = a.storage("n"), b.storage("t"), c.storage("n")
+        if not (gpu.card and dtype and in_a and in_b and in_c) or in_c[0] != "n":
+            return Route(gpu.primary)
+        problem = Problem(a.rows, b.columns, a.columns, dtype, in_a[0] + in_b[0], out_dtype=dtype)
+        operands = {"lda": in_a[1], "ldb": in_b[1], "ldc": in_c[1], "a": a.address, "b": b.address, "c": c.address}
+        entry = self.index.find(gpu.card, problem, operands)._entry
+        if entry is None:
+            return Route(gpu.primary, missed=problem)
+        with self._lock, context.borrowed(gpu.primary):
+            if entry.backend == "kernel":
+                return _kernel_route(gpu, entry, problem, operands)
+            return _vendor_route(gpu, device_index, entry, problem, operands)
+
+
+def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
+    kernel = entry.kernel
+    if kernel.digest not in gpu.plans:
+        gpu.plans[kernel.digest] = LoadedPlan(kernel.cubin, kernel.plan)
+    # Any aligned address will do for the workspace until a call brings the real one.
+    stand_in = operands["a"] - operands["a"] % ALIGNMENT
+    symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
+    pass_us = _PASS_US + 2 * problem.m * problem.n * ELEMENT_BYTES[problem.out_dtype] / _PASS_BYTES_PER_US
+    return Route(
+        gpu.primary,
+        gpu.plans[kernel.digest].bind(symbols),
+        evaluate(kernel.plan.workspace_bytes, symbols),
+        takes_bias=entry.forced or entry.vendor is None or entry.time_us + pass_us < entry.vendor.time_us,
+    )
+
+
+def _vendor_route(gpu: _Device, index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
+    """The algorithm was chosen for one problem, dense and aligned, by one version of the library."""
+    vendor = entry.vendor
+    dense = all(operands[f"ld{x}"] == getattr(problem, f"ld{x}") and operands[x] % ALIGNMENT == 0 for x in "abc")
+    if not (vendor and dense and problem == entry.problem and vendor.version == cublaslt.version()):
+        return Route(gpu.primary)
+    if problem not in gpu.matmuls:
+        gpu.matmuls[problem] = cublaslt.Matmul(problem, index)
+    pick = vendor.pick
+    return Route(gpu.primary, gpu.matmuls[problem].bind(pick.algorithm, pick.workspace_bytes), pick.workspace_bytes)
