@@ -12,7 +12,7 @@ from tuner._hardware import typical_gpu
 from tuner._measure.bench import Fault, Screening, Setup, Turn
 from tuner._problem import make_problem
 from tuner._results import Pick, Protocol, Status, Toolchain
-from tuner._store import connection
+from tuner._store import connection, rows
 from tuner._store.reader import Reader
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.suite import bench_row, summarise_groups
@@ -151,6 +151,17 @@ def test_an_interrupted_search_is_carried_on_with_what_it_had_found(tuner, datab
     assert raster(result) == min(first.screened + second.screened)
 
 
+def test_an_interruption_in_the_middle_of_a_commit_loses_no_trial(tuner, database, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(rows, "trial_row", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tuner({1: Fault(Status.TRAPPED, "")})[0].tune(PROBLEM)
+    assert sql(database, "SELECT status FROM trials") == [("trapped",)]
+
+
 def test_a_stale_winner_still_answers_and_defends_its_place_in_a_retune(tuner, tmp_path):
     old, _ = tuner({1: 10}, plain=True)[0].tune(PROBLEM)
     edited = edited_templates(tmp_path / "templates", "// GEMM on", "// A GEMM on")
@@ -214,7 +225,7 @@ def test_bench_replaces_a_winner_that_has_gone_wrong(tuner, database):
 
 def test_group_means_leave_out_rows_that_could_not_run(tuner):
     problems = {10: PROBLEM, 2.5: make_problem((512, 64, 64)), 1: make_problem((8, 8, 8), "e4m3")}
-    rows = [bench_row(tuner({1: time_us})[0], SuiteRow("g", problem)) for time_us, problem in problems.items()]
-    assert [row.status for row in rows] == ["ok", "ok", "unsupported"]
-    assert summarise_groups(rows) == [("g", 3, 2, pytest.approx(4), 2, 8)]
-    assert summarise_groups(rows[2:]) == [("g", 1, 0, None, None, None)]
+    done = [bench_row(tuner({1: time_us})[0], SuiteRow("g", problem)) for time_us, problem in problems.items()]
+    assert [row.status for row in done] == ["ok", "ok", "unsupported"]
+    assert summarise_groups(done) == [("g", 3, 2, pytest.approx(4), 2, 8)]
+    assert summarise_groups(done[2:]) == [("g", 1, 0, None, None, None)]

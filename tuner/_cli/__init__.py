@@ -42,7 +42,7 @@ class _Commands(click.Group):
         except TunerError as error:
             raise _failure(str(error), error.exit_code) from None
         except KeyboardInterrupt:
-            raise _failure("Interrupted. Finished trials are stored; run the same command to go on.") from None
+            raise _failure("Interrupted. Any finished trials are stored; run the same command to go on.") from None
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except Exception as error:

@@ -60,7 +60,7 @@ class KernelRunner:
 class PickRunner:
     def __init__(self, pick: Pick, matmul: Matmul, workspace: Guarded, stream: Stream) -> None:
         self._bound, self._workspace, self._stream = (
-            matmul.bind(pick.algorithm, pick.workspace_bytes),
+            matmul.bind(pick.algorithm, workspace.size_bytes),
             workspace,
             stream,
         )

@@ -76,8 +76,8 @@ class Search:
 
         def save() -> None:
             nonlocal saved, saved_at
-            batch, saved, saved_at = self.trials[saved:], len(self.trials), time.monotonic()
-            recorder.add_trials(batch, saved_at - start)
+            recorder.add_trials(self.trials[saved:], time.monotonic() - start)
+            saved, saved_at = len(self.trials), time.monotonic()  # only now: an interrupted commit is tried again
 
         try:
             while self._pipeline:
