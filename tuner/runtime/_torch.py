@@ -78,8 +78,8 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
     """Whatever the key holds is checked once, when its route is made."""
     a_address, b_address, device = a.data_ptr(), b.data_ptr(), a.get_device()
     key = (
-        *(a.shape, a.stride(), a.dtype, device, a_address % ALIGNMENT),
-        *(b.shape, b.stride(), b.dtype, b.get_device(), b_address % ALIGNMENT),
+        (a.shape, a.stride(), a.dtype, device, a_address % ALIGNMENT),
+        (b.shape, b.stride(), b.dtype, b.get_device(), b_address % ALIGNMENT),
         b_is_weight,
         None if bias is None else (bias.shape, bias.dtype, bias.get_device()),
     )
@@ -96,7 +96,7 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         dispatcher.count_miss(route)
         with route.first_use():
             return functional.linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
-    c = a.new_empty(shape)
+    c = a.new_empty(*shape)  # parsed faster than one tuple
     _launch(route, a_address, b_address, c, device)
     return c if bias is None else c.add_(bias)
 
