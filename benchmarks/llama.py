@@ -6,6 +6,7 @@ The weights are random. Tune benchmarks/llama.csv first, for Transformers runs t
 """
 
 import argparse
+import copy
 import json
 
 import torch
@@ -18,9 +19,11 @@ BATCHES = 1, 16
 CONTEXT = 128
 
 
-def decode_graph(model: LlamaForCausalLM, cache: StaticCache, batch: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+def decode_graph(
+    model: LlamaForCausalLM, cache: StaticCache, token: torch.Tensor
+) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
     """The graph, and the logits that it writes. Every replay decodes the same position."""
-    token = torch.arange(100, 100 + batch, device="cuda")[:, None]
+    batch = len(token)
     position = torch.full((batch, 1), CONTEXT, device="cuda")
     mask = (torch.arange(2 * CONTEXT, device="cuda") <= CONTEXT).expand(batch, 1, 1, -1)
     # Some versions of the cache count positions on the device, and would move on at each replay.
@@ -38,6 +41,10 @@ def decode_graph(model: LlamaForCausalLM, cache: StaticCache, batch: int) -> tup
     graph = capture(step)
     graph.kept = token, position, mask, positions  # the graph holds only their addresses
     return graph, logits
+
+
+def distance(logits: torch.Tensor, reference: torch.Tensor) -> float:
+    return ((logits.float() - reference.float()).norm() / reference.float().norm()).item()
 
 
 @torch.no_grad()
@@ -60,18 +67,26 @@ def main() -> None:
         model = LlamaForCausalLM(config).eval()
 
     caches = {batch: StaticCache(config=config, max_cache_len=2 * CONTEXT) for batch in BATCHES}
+    tokens = {batch: torch.randint(config.vocab_size, (batch, CONTEXT + 1), device="cuda") for batch in BATCHES}
+    # The same weights in fp32 show how far bf16's own rounding moves the logits.
+    precise = copy.deepcopy(model).float()
+    exact = {batch: precise(tokens[batch], logits_to_keep=1).logits[:, -1] for batch in BATCHES}
+    del precise
     for batch, cache in caches.items():
-        model(
-            torch.randint(config.vocab_size, (batch, CONTEXT), device="cuda"), past_key_values=cache, logits_to_keep=1
-        )
-    plain = {batch: decode_graph(model, cache, batch) for batch, cache in caches.items()}
+        model(tokens[batch][:, :-1], past_key_values=cache, logits_to_keep=1)
+    plain = {batch: decode_graph(model, cache, tokens[batch][:, -1:]) for batch, cache in caches.items()}
     table = load(arguments.bundle)
     table.patch(model)
     for batch, cache in caches.items():
-        (plain_graph, expected), (patched_graph, logits) = plain[batch], decode_graph(model, cache, batch)
+        (plain_graph, expected), (patched_graph, logits) = (
+            plain[batch],
+            decode_graph(model, cache, tokens[batch][:, -1:]),
+        )
         figures = race_us({"plain_us": plain_graph, "patched_us": patched_graph})
         figures["speedup"] = figures["plain_us"] / figures["patched_us"]
-        figures["logit_difference"] = ((logits.float() - expected.float()).norm() / expected.float().norm()).item()
+        figures["logit_difference"] = distance(logits, expected)
+        figures["plain_error"] = distance(expected, exact[batch])
+        figures["patched_error"] = distance(logits, exact[batch])
         figures["same_top_token"] = (logits.argmax(-1) == expected.argmax(-1)).float().mean().item()
         missed = [key for key in table.misses if key[0] == batch]
         print(
