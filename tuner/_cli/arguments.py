@@ -88,7 +88,7 @@ search_options = _all_of(
         "budget_s",
         type=_duration,
         metavar="TIME",
-        help="Search time for each shape, before the races. Default: 5s, unless --trials is given.",
+        help="Search time for each shape, before the races. Default: 3.5s, unless --trials is given.",
     ),
     click.option(
         "--trials", type=click.IntRange(min=1), metavar="N", help="Compile at most this many candidates for each shape."

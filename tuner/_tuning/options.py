@@ -14,7 +14,7 @@ from tuner._hardware import Gpu, Target
 from tuner._results import Protocol
 from tuner._search.space import load_space
 
-DEFAULT_BUDGET_S = 5.0
+DEFAULT_BUDGET_S = 3.5
 
 
 def time_limit_s(best_call_us: float) -> float:

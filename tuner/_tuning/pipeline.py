@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 
 from tuner._build.builder import Builder
 from tuner._build.pruning import Candidate, Survey
@@ -60,6 +60,9 @@ class Pipeline:
 
     def __bool__(self) -> bool:
         return bool(self._queue)
+
+    def ready(self, within_s: float) -> bool:
+        return bool(wait([self._queue[0][1]], within_s).done)
 
     def peek(self) -> Kernel | Trial:
         """Waits for the oldest proposal."""

@@ -23,6 +23,7 @@ from tuner._tuning.progress import Listener, Progress
 
 _BATCH_TRIALS = 16
 _BATCH_S = 1.0
+_POLL_S = 0.05
 # A search with no correct kernel yet outlasts its budget, up to this many trials.
 _PERSISTENCE = 8
 _PLACES_PER_TILING = 2
@@ -85,6 +86,8 @@ class Search:
                 if used >= 1 and (self._best or self._count >= _PERSISTENCE):
                     break
                 listener(self._progress(used))
+                if not self._pipeline.ready(_POLL_S):  # one slow compile must not stretch the budget
+                    continue
                 trial = self._screen(bench, self._pipeline.peek())
                 self.trials.append(trial)
                 if _time_us(trial) < _time_us(self._best):
