@@ -73,6 +73,17 @@ def test_the_op_passes_pytorchs_own_checks(table):
     assert set(torch.library.opcheck(torch.ops.gemm_tuner.matmul, inputs).values()) == {"SUCCESS"}
 
 
+def test_a_route_made_on_one_kind_of_device_does_not_serve_another(table):
+    table.matmul(randn(0, 3), randn(3, 0))  # empty tensors have the same address on any device
+    with pytest.raises(ValueError, match="one device"):
+        table.matmul(randn(0, 3), randn(3, 0, device="meta"))
+
+
+def test_sparse_tensors_are_left_to_pytorch(table):
+    a, b = randn(3, 4), randn(4, 5)
+    torch.testing.assert_close(table.matmul(a.to_sparse(), b), a @ b)
+
+
 def test_vmap_is_left_to_pytorch(table):
     a, b = randn(2, 3, 4), randn(4, 5)
     torch.testing.assert_close(torch.vmap(lambda x: table.matmul(x, b))(a), a @ b)

@@ -105,8 +105,8 @@ class Dispatcher:
         self.routes.by_key[key] = value
 
     def route(self, device_index: int, dtype: str | None, a: Matrix, b: Matrix, c: Matrix | None) -> Route:
-        """`c` is None for a fresh allocation. A negative `device_index` is not a GPU."""
-        if device_index < 0 or 0 in (a.rows, a.columns, b.columns):
+        """`c` is None for a fresh allocation."""
+        if 0 in (a.rows, a.columns, b.columns):
             return Route()
         with self._lock:
             if device_index not in self._devices:

@@ -44,8 +44,7 @@ def _is_ordinary(a: Any, b: Any) -> bool:
     """Whether the product can go straight to a kernel, with nothing in PyTorch needing to see it."""
     return not (
         _is_compiling()
-        or type(a) not in _PLAIN
-        or type(b) not in _PLAIN
+        or not (_is_plain(a) and _is_plain(b))
         or (_is_grad_enabled() and (a.requires_grad or b.requires_grad))
         or torch.is_autocast_enabled()
         or torch._C._len_torch_dispatch_stack()
@@ -54,14 +53,18 @@ def _is_ordinary(a: Any, b: Any) -> bool:
     )
 
 
+def _is_plain(x: Any) -> bool:
+    return type(x) in _PLAIN and x.layout == torch.strided
+
+
 def _is_transformed() -> bool:
     """Under vmap or forward-mode differentiation, for which the op has no rules."""
     return bool(torch._C._are_functorch_transforms_active()) or torch.autograd.forward_ad._current_level >= 0
 
 
 def _is_foreign(a: Any, b: Any) -> bool:
-    """Subclasses, such as sharded or quantised tensors, bring their own product."""
-    return type(a) not in _PLAIN or type(b) not in _PLAIN or (not _is_compiling() and _is_transformed())
+    """Sparse tensors, and subclasses such as sharded or quantised ones, bring their own product."""
+    return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
 
 
 def _autocast(x: Any) -> Any:
@@ -74,14 +77,18 @@ def _matrix(x: Any) -> Matrix | None:
     return flatten(x.shape, x.stride(), x.data_ptr())
 
 
+def _route(dispatcher: Dispatcher, a: Any, left: Matrix, right: Matrix, result: Matrix | None) -> Route:
+    return dispatcher.route(a.get_device(), _DTYPES.get(a.dtype), left, right, result) if a.is_cuda else Route()
+
+
 def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: Any = None) -> Any:
     """Whatever the key holds is checked once, when its route is made."""
-    a_address, b_address, device = a.data_ptr(), b.data_ptr(), a.get_device()
+    a_address, b_address = a.data_ptr(), b.data_ptr()
     key = (
-        (a.shape, a.stride(), a.dtype, device, a_address % ALIGNMENT),
-        (b.shape, b.stride(), b.dtype, b.get_device(), b_address % ALIGNMENT),
+        (a.shape, a.stride(), a.dtype, a.device, a_address % ALIGNMENT),
+        (b.shape, b.stride(), b.dtype, b.device, b_address % ALIGNMENT),
         b_is_weight,
-        None if bias is None else (bias.shape, bias.dtype, bias.get_device()),
+        None if bias is None else (bias.shape, bias.dtype, bias.device),
     )
     known = dispatcher.routes.by_key.get(key)
     if known is None:
@@ -89,7 +96,7 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         left, right = _matrix(a), _matrix(b.t() if b_is_weight else b)
         if left is None or right is None:
             return _product(dispatcher, a.contiguous(), b, b_is_weight, bias) if a.numel() else a.new_zeros(shape)
-        known = dispatcher.route(device, _DTYPES.get(a.dtype), left, right, None), shape
+        known = _route(dispatcher, a, left, right, None), shape
         dispatcher.remember(key, known)
     route, shape = known
     if route.bound is None or (bias is not None and not route.takes_bias):
@@ -97,15 +104,15 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         with route.first_use():
             return functional.linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
     c = a.new_empty(*shape)  # parsed faster than one tuple
-    _launch(route, a_address, b_address, c, device)
+    _launch(route, a_address, b_address, c)
     return c if bias is None else c.add_(bias)
 
 
-def _launch(route: Route, a_address: int, b_address: int, c: Any, device: int) -> None:
+def _launch(route: Route, a_address: int, b_address: int, c: Any) -> None:
     # The caching allocator keeps a workspace to its stream, and to its graph under capture.
     workspace = c.new_empty(route.workspace_bytes, dtype=torch.uint8) if route.workspace_bytes else None
     addresses = a_address, b_address, c.data_ptr(), 0 if workspace is None else workspace.data_ptr()
-    route.enqueue(addresses, _current_stream(device))
+    route.enqueue(addresses, _current_stream(c.get_device()))
 
 
 def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
@@ -113,18 +120,18 @@ def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
         product_shape(a, b, b_is_weight=False, out=out)
         return out.copy_(matmul(number, a, b, None))
     dispatcher = DISPATCHERS[number]
-    key = tuple((x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % ALIGNMENT) for x in (a, b, out))
+    key = tuple((x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT) for x in (a, b, out))
     route = dispatcher.routes.by_key.get(key)
     if route is None:
         product_shape(a, b, b_is_weight=False, out=out)
         left, right, result = _matrix(a), _matrix(b), _matrix(out)
         route = Route()
         if left and right and result:
-            route = dispatcher.route(a.get_device(), _DTYPES.get(a.dtype), left, right, result)
+            route = _route(dispatcher, a, left, right, result)
         dispatcher.remember(key, route)
     if route.bound is None or _overlaps(out, a) or _overlaps(out, b):
         return out.copy_(_product(dispatcher, a, b, False))
-    _launch(route, a.data_ptr(), b.data_ptr(), out, a.get_device())
+    _launch(route, a.data_ptr(), b.data_ptr(), out)
     torch.autograd.graph.increment_version(out)
     return out
 
