@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tuner._errors import InputError
+from tuner._hardware import Gpu
 from tuner._kernel import Kernel, dense_symbols
 from tuner._plan import Symbols
 from tuner._problem import Problem
@@ -19,6 +20,10 @@ class Card(NamedTuple):
 
     name: str
     sm_count: int
+
+    @staticmethod
+    def of(gpu: Gpu) -> "Card":
+        return Card(gpu.name, gpu.sm_count)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.sm_count} SMs)"
@@ -45,11 +50,16 @@ class Entry:
     l2: str
     forced: bool = False  # exported to run its kernel, whatever cuBLASLt could do
 
+    @property
+    def deployed_vendor(self) -> Vendor | None:
+        """cuBLASLt's result, if that is what runs rather than the kernel."""
+        return self.vendor if self.backend == "cublaslt" else None
+
     @staticmethod
     def of(result: Result, kernel: Kernel, *, kernels_only: bool = False) -> "Entry":
         baseline, version = result.baseline, result.toolchain.cublaslt_version
         return Entry(
-            card=Card(result.gpu.name, result.gpu.sm_count),
+            card=Card.of(result.gpu),
             arch=result.gpu.arch,
             problem=result.problem,
             backend="kernel" if kernels_only else result.backend,

@@ -48,8 +48,7 @@ def lookup(
     for problem, record in zip(problems, records, strict=True):
         views.print_text(f"{problem} on {card.name}: {record['match']}. {record['reason']}")
         if record["backend"] == "kernel":
-            knobs = " ".join(f"{name}={value}" for name, value in record["config"].items())
-            views.print_text(f"It runs our kernel: {record['family']} {knobs}")
+            views.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
         elif record["backend"] == "cublaslt":
             views.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
 

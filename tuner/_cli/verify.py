@@ -41,8 +41,7 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     from tuner._tuning.audit import audit, stored_us
 
     entries = table_entries(database, bundle)
-    gpu = describe(device)
-    card = Card(gpu.name, gpu.sm_count)
+    card = Card.of(describe(device))
     ours = [entry for entry in entries if entry.card == card]
     if len(ours) < len(entries):
         views.print_text(f"Leaving out {len(entries) - len(ours)} entries for other GPUs.", stderr=True)

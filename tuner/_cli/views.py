@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tuner._kernel import Variant
+from tuner._kernel import Knob
 from tuner._results import TIE, Result, Timing, describe_counts
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def print_result(result: Result, stale: bool) -> None:
     print_text(f"{result.problem} on {result.gpu.name}, {result.protocol.l2} L2: {verdict(result)}")
     _print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
     for rank, finalist in enumerate(finalists, 1):
-        print_text(f"{rank}: {_knobs(finalist.variant)}")
+        print_text(f"{rank}: {knobs(finalist.variant.config)}")
     if result.search.runners_up and result.search.run_id != result.run_id:
         print_text("The winner and cuBLASLt were timed again since the search; the others were not.")
     print_text(f"Compiled {sum(result.search.trials.values()):,}: {describe_counts(result.search.trials)}")
@@ -91,7 +91,7 @@ def print_dry_run(run: "DryRun") -> None:
     rows = [
         [
             kernel.variant.family,
-            _knobs(kernel.variant),
+            knobs(kernel.variant.config),
             str(kernel.resources.registers),
             str(kernel.resources.shared_bytes),
         ]
@@ -148,8 +148,8 @@ def _times(result: Result) -> list[str]:
     return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
 
 
-def _knobs(variant: Variant) -> str:
-    return " ".join(f"{name}={value}" for name, value in variant.knobs)
+def knobs(config: Mapping[str, Knob]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
 
 
 def _print_pruned(pruned: Mapping[str, int]) -> None:

@@ -60,7 +60,7 @@ class _Tables:
         self._max_arguments = 1
 
     def add_entry(self, entry: Entry) -> None:
-        problem, vendor = entry.problem, entry.vendor if entry.backend == "cublaslt" else None
+        problem, vendor = entry.problem, entry.deployed_vendor
         card = entry.card.name, int(entry.card.sm_count)
         major, minor, patch = _numbers(*vendor.version.split(".")) if vendor else (0, 0, 0)
         self._add(

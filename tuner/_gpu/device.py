@@ -70,10 +70,9 @@ def describe(index: int) -> Gpu:
 
 def local_card(index: int) -> Card | None:
     try:
-        gpu = describe(index)
+        return Card.of(describe(index))
     except NoGpuError:
         return None
-    return Card(gpu.name, gpu.sm_count)
 
 
 def require_usable(gpu: Gpu) -> None:

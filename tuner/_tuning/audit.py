@@ -24,7 +24,7 @@ class Audit(NamedTuple):
 
 
 def stored_us(entry: Entry) -> float:
-    return entry.vendor.time_us if entry.vendor and entry.backend == "cublaslt" else entry.time_us
+    return (entry.deployed_vendor or entry).time_us
 
 
 def audit(entry: Entry, bench: Bench, tolerance: float, listener: Listener) -> Audit:
@@ -35,11 +35,11 @@ def audit(entry: Entry, bench: Bench, tolerance: float, listener: Listener) -> A
     except UnsupportedError as error:
         return Audit(entry, "skipped", str(error))
     deployed: Entrant = entry.kernel
-    if entry.vendor and entry.backend == "cublaslt":
+    if vendor := entry.deployed_vendor:
         if not setup.picks:
             return Audit(entry, "wrong", "It needs cuBLASLt, which cannot run it here.")
         # Under another version the runtime lets the library choose.
-        deployed = entry.vendor.pick if entry.vendor.version == setup.toolchain.cublaslt_version else setup.picks[0]
+        deployed = vendor.pick if vendor.version == setup.toolchain.cublaslt_version else setup.picks[0]
     rivals = [pick for pick in contending_picks(bench, setup.picks)[:2] if pick != deployed]
     faults: list[Fault] = []
 
