@@ -27,6 +27,11 @@ def test_unevenly_spaced_batches_and_an_empty_k_are_right(table):
     assert table.matmul(randn(3, 0), randn(0, 2)).tolist() == [[0, 0]] * 3
 
 
+def test_an_empty_k_leaves_the_bias_whatever_the_strides(table):
+    x, bias = randn(3, 4, 6)[:, :2, :0], randn(5)
+    torch.testing.assert_close(table.linear(x, randn(5, 0), bias), bias.expand(3, 2, 5))
+
+
 def test_out_is_filled_and_returned_even_if_it_is_an_input(table):
     a, b = randn(4, 4), randn(4, 4)
     expected = a @ b

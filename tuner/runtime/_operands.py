@@ -45,9 +45,9 @@ class Matrix(NamedTuple):
 
 
 def flatten(shape: Sequence[int], strides: Sequence[int], address: int) -> Matrix | None:
-    """[..., columns] as a matrix, or None if its leading dimensions are not evenly spaced."""
+    """[..., columns] as a matrix, or None if it has elements and its leading dimensions are not evenly spaced."""
     leading = [(size, stride) for size, stride in zip(shape[:-1], strides, strict=False) if size != 1]
-    if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(leading)):
+    if 0 not in shape and any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(leading)):
         return None
     return Matrix(math.prod(shape[:-1]), shape[-1], leading[-1][1] if leading else 0, strides[-1], address)
 

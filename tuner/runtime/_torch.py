@@ -95,7 +95,7 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         shape = product_shape(a, b, b_is_weight=b_is_weight, bias=bias)
         left, right = _matrix(a), _matrix(b.t() if b_is_weight else b)
         if left is None or right is None:
-            return _product(dispatcher, a.contiguous(), b, b_is_weight, bias) if a.numel() else a.new_zeros(shape)
+            return _product(dispatcher, a.contiguous(), b, b_is_weight, bias)
         known = _route(dispatcher, a, left, right, None), shape
         dispatcher.remember(key, known)
     route, shape = known
