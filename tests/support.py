@@ -36,16 +36,23 @@ KNOBS = {
         "max_registers": [128, 168, 255],
     },
     "wgmma": {
-        "bm": [64, 128, 192, 256, 384, 512],
-        "bn": list(range(16, 257, 16)),
+        "bm": [24, 40, 64, 64, 96, 128, 128, 176, 192, 256, 384, 512],
+        "bn": [*range(16, 257, 16), 64, 128, 192, 256],
         "bk": [16, 32, 64, 128],
         "stages": [2, 3, 4, 7],
         "unroll": [1, 2, 3],
         "swizzle": ["32B", "64B", "128B"],
         "raster": [1, 3, 8],
-        "cluster_m": [1, 2, 4],
-        "cluster_n": [1, 2],
+        "cluster_m": [1, 1, 2, 3, 4],
+        "cluster_n": [1, 1, 2, 3, 4],
         "store_buffers": [0, 1, 2, 3, 4],
+        "swap": [0, 1],
+        "overlap": ["none", "defer", "pingpong", "pingpong"],
+        "split_k": ["none", "none", "even", "stream"],
+        "align": [8, 8, 64],
+        "evict_first": ["none", "a", "b", "c"],
+        "snake_k": [0, 1],
+        "fixed_nk": [0],
     },
     "skinny": {
         "bm": [8, 16, 24, 32, 64, 96, 160, 256],
@@ -55,11 +62,23 @@ KNOBS = {
         "swizzle": ["32B", "64B", "128B"],
         "split": [1, 2, 3, 4, 7, 8],
         "evict_first": [0, 1],
+        "swap": [0, 1],
+        "multicast": [1, 1, 2, 3, 4],
+    },
+    "gemv": {
+        "bm": [8, 16, 24, 32],
+        "bn": [8, 16, 24, 40, 64],
+        "bk": [32, 64, 96, 256],
+        "warps": [1, 3, 4, 16],
+        "evict_first": [0, 1],
     },
 }
 
 
 def sample_configs(family, problem, gpu, count):
+    """None, if the family is unsuited to the problem."""
+    if FAMILIES[family].unsuited(problem, gpu):
+        return []
     rng, configs = random.Random(f"{family} {problem}"), []
     while len(configs) < count:
         config = FAMILIES[family](**{knob: rng.choice(values) for knob, values in KNOBS[family].items()})

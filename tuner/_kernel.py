@@ -53,4 +53,4 @@ class Kernel:
 def dense_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
     """A plan's symbols for operands with no padding, less their addresses."""
     names = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
-    return {name: getattr(problem, name) for name in names} | {"sm_count": sm_count}
+    return {name: getattr(problem, name) for name in names} | {"sm_count": sm_count, "cluster_sms": sm_count}

@@ -10,7 +10,9 @@ Expr: TypeAlias = "int | str | tuple[str, Expr, Expr]"
 Symbols: TypeAlias = Mapping[str, int]
 
 ADDRESSES = ("a", "b", "c", "workspace")
-SYMBOLS = ("m", "n", "k", "batch", "lda", "ldb", "ldc", "sm_count", *ADDRESSES)
+# `cluster_sms` is the SMs that the plan's clusters can fill at once. Until a kernel is loaded it stands at `sm_count`,
+# so the workspace may not depend on it, and a precondition that holds there must hold for fewer.
+SYMBOLS = ("m", "n", "k", "batch", "lda", "ldb", "ldc", "sm_count", "cluster_sms", *ADDRESSES)
 OPERATORS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,

@@ -46,15 +46,16 @@ template <int ROWS, int COLUMNS, Swizzle SWIZZLE> struct ChunkedTile {
     else copy_rows<THREADS, VECTOR, true>(to, corner, ld, rows, columns);
   }
 
+  // Makes the `part`th of every `parts` passes down the tile.
   template <int THREADS, int VECTOR, bool AT_EDGE>
-  static DEVICE void copy_rows(u32 to, const Element* corner, i64 ld, int rows, int columns) {
+  static DEVICE void copy_rows(u32 to, const Element* corner, i64 ld, int rows, int columns, int part = 0, int parts = 1) {
     static_assert(THREADS % CHUNKS == 0, "each thread keeps to one column of chunks");
-    constexpr int STRIDE = THREADS / CHUNKS;
+    constexpr int STRIDE = THREADS / CHUNKS, PASSES = (ROWS + STRIDE - 1) / STRIDE;
     const int first = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, width = max(0, min(8, columns - 8 * chunk));
     const Element* from = corner + first * ld + 8 * chunk;
 #pragma unroll
     for (int row = 0; row < ROWS; row += STRIDE, from += STRIDE * ld) {
-      if (ROWS % STRIDE && first + row >= ROWS) break;
+      if (row / STRIDE * parts / PASSES != part || (ROWS % STRIDE && first + row >= ROWS)) continue;
       const u32 at = STRIDE % 8 ? offset(first + row, chunk) : moved(offset(first, chunk), row, 0);
       copy_chunk<VECTOR>(to + at, from, !AT_EDGE ? 8 : first + row < rows ? width : 0);
     }

@@ -8,28 +8,53 @@ DEVICE u32 round_pair(float low, float high) {
 }
 
 struct Output {
+  // This many elements divide C's address, `ld` and `columns`.
+  static constexpr int VECTOR = {{ c_vector }};
   Element* data;
   i64 ld;
   int rows, columns;
 
-  DEVICE void store(int row, int column, float value) const {
-    if (row < rows && column < columns) data[row * ld + column] = (Element)round_pair(value, 0.0f);
-  }
-
-  // `column` is even. PAIRED promises that every row starts on a 4-byte boundary.
-  template <bool PAIRED> DEVICE void store_pair(int row, int column, float low, float high) const {
-    if (PAIRED && row < rows && column + 1 < columns) {
-      *(u32*)(data + row * ld + column) = round_pair(low, high);
-    } else {
-      store(row, column, low);
-      if (!PAIRED) store(row, column + 1, high);
+  // COUNT neighbours in a row, from a column that COUNT divides.
+  template <int COUNT> DEVICE void store(int row, int column, const u32* pairs) const {
+    constexpr int PIECE = COUNT < VECTOR ? COUNT : VECTOR;
+    Element* to = data + row * ld + column;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += PIECE) {
+      if (row >= rows || column + i >= columns) continue;
+      const u32* p = pairs + i / 2;
+      if constexpr (PIECE == 8) *(uint4*)(to + i) = {p[0], p[1], p[2], p[3]};
+      else if constexpr (PIECE == 4) *(uint2*)(to + i) = {p[0], p[1]};
+      else if constexpr (PIECE == 2) *(u32*)(to + i) = p[0];
+      else to[i] = (Element)(p[0] >> i % 2 * 16);
     }
   }
 
-  // A warp's 16 x 8 block of accumulators, laid out alike by mma.sync and wgmma.
-  template <bool PAIRED> DEVICE void store_16x8(int row, int column, const float* values) const {
-    const int lane = threadIdx.x % 32;
-    store_pair<PAIRED>(row + lane / 4, column + lane % 4 * 2, values[0], values[1]);
-    store_pair<PAIRED>(row + lane / 4 + 8, column + lane % 4 * 2, values[2], values[3]);
+  // BLOCKS blocks of 8 x 8, side by side, of which each lane holds a pair as the tensor cores leave it.
+  // The four lanes of a row first trade pairs, so that each makes one wide store of whole sectors.
+  template <int BLOCKS> DEVICE void store_blocks(int row, int column, u32 (&pairs)[BLOCKS]) const {
+    static_assert(BLOCKS == 2 || BLOCKS == 4, "four lanes share the blocks out");
+    const int place = threadIdx.x % 4;
+    row += threadIdx.x % 32 / 4;
+    if constexpr (VECTOR < 4) {
+#pragma unroll
+      for (int i = 0; i < BLOCKS; ++i) store<2>(row, column + 8 * i + 2 * place, pairs + i);
+    } else if constexpr (BLOCKS == 2) {
+      trade<1>(pairs[0], pairs[1]);
+      store<4>(row, column + place % 2 * 8 + place / 2 * 4, pairs);
+    } else {
+      trade<1>(pairs[0], pairs[1]);
+      trade<1>(pairs[2], pairs[3]);
+      trade<2>(pairs[0], pairs[2]);
+      trade<2>(pairs[1], pairs[3]);
+      store<8>(row, column + 8 * place, pairs);
+    }
+  }
+
+  // Of two lanes DISTANCE apart, the lower ends with both `first`s and the higher with both `second`s.
+  template <int DISTANCE> static DEVICE void trade(u32& first, u32& second) {
+    const bool higher = threadIdx.x & DISTANCE;
+    const u32 received = __shfl_xor_sync(~0u, higher ? first : second, DISTANCE);
+    first = higher ? received : first;
+    second = higher ? second : received;
   }
 };

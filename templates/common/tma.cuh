@@ -1,4 +1,4 @@
-// Tile loads by the tensor memory accelerator (sm_90). Coordinates go contiguous dimension first,
+// Tile loads and stores by the tensor memory accelerator (sm_90). Coordinates go contiguous dimension first,
 // and whatever lies past a matrix's edge arrives as zeros.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
@@ -7,21 +7,19 @@ DEVICE void tma_prefetch(const TensorMap& map) { asm volatile("prefetch.tensorma
 // `peers` is the mask of cluster ranks that receive the box, each at the same address.
 template <bool MULTICAST, bool EVICT_FIRST>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int inner, int outer, u16 peers) {
-  static_assert(!(MULTICAST && EVICT_FIRST), "an operand that blocks share should stay in L2");
-  if constexpr (MULTICAST) {
+  if constexpr (MULTICAST)
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%3, %4}], [%2], %5;"
-                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "h"(peers) : "memory");
-  } else if constexpr (EVICT_FIRST) {
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+                 ".L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5, %6;"
+                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "h"(peers), "l"(l2_policy<EVICT_FIRST>()) : "memory");
+  else
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
                  " [%0], [%1, {%3, %4}], [%2], %5;"
-                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "l"(policy) : "memory");
-  } else {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
-                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer) : "memory");
-  }
+                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "l"(l2_policy<EVICT_FIRST>()) : "memory");
+}
+
+template <bool EVICT_FIRST> DEVICE void tma_store(const TensorMap& map, u32 from, int inner, int outer) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;"
+               :: "l"(&map), "r"(from), "r"(inner), "r"(outer), "l"(l2_policy<EVICT_FIRST>()) : "memory");
 }
 
 // SIDE x DEPTH elements of an operand as TMA writes them and wgmma reads them: panels whose rows are
@@ -31,7 +29,7 @@ template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH> struct PanelTile {
   static constexpr int BYTES = 2 * SIDE * DEPTH, PANELS = BYTES / PANEL_BYTES, TRANSPOSED = MN_MAJOR;
 
   // SHARERS blocks want this tile. Each fetches its `share` of every panel's rows for all of them.
-  template <int SHARERS = 1, bool EVICT_FIRST = false>
+  template <int SHARERS, bool EVICT_FIRST>
   static DEVICE void load(u32 to, const TensorMap& map, u32 barrier, int mn, int k, int share = 0, u16 peers = 0) {
     const int row = share * (PANEL_ROWS / SHARERS);
 #pragma unroll

@@ -69,9 +69,16 @@ def test_the_built_in_space_has_a_kernel_for_any_problem(problem, gpu):
         (replace(WGMMA, bm=192, bn=208), SQUARE, HOPPER, "estimated_registers"),
         (replace(WGMMA, bn=256), SQUARE, replace(HOPPER, max_registers=200), "estimated_registers"),
         (replace(MMA, bm=96), SQUARE, HOPPER, "divisibility"),
-        (replace(WGMMA, bn=96), make_problem((512, 512, 512), layout="nn"), HOPPER, "divisibility"),
+        (replace(WGMMA, bn=96), make_problem((512, 512, 512), layout="nn"), HOPPER, None),
+        (replace(WGMMA, bm=40, swap=1), make_problem((512, 512, 512), layout="tn"), HOPPER, "divisibility"),
+        (replace(WGMMA, bm=40, swap=1), SQUARE, HOPPER, None),
+        (replace(WGMMA, cluster_m=4, cluster_n=4), SQUARE, HOPPER, "divisibility"),
+        (replace(WGMMA, overlap="pingpong", split_k="even"), SQUARE, HOPPER, "divisibility"),
+        (replace(WGMMA, bm=256, bn=192, stages=3, overlap="defer"), SQUARE, HOPPER, "estimated_registers"),
         (Skinny(8, 64, 64, 3, "128B", 1, 0), make_problem((8, 512, 512), layout="tt"), HOPPER, "divisibility"),
-        (WGMMA, make_problem((512, 511, 512)), HOPPER, "alignment"),
+        (WGMMA, make_problem((511, 511, 511)), HOPPER, None),
+        (WGMMA, make_problem((65536, 512, 65535)), HOPPER, "workspace"),
+        (WGMMA, make_problem((65536, 512, 65536)), HOPPER, None),
         (replace(WGMMA, store_buffers=0), make_problem((511, 511, 512)), HOPPER, None),
     ],
 )
@@ -83,13 +90,25 @@ def test_reasons_before_compiling(config, problem, target, reason):
     ("family", "shape", "arch", "reason"),
     [
         ("wgmma", (8, 8, 8), "100", "architecture"),
-        ("wgmma", (8, 8, 9), "90", "alignment"),
-        ("skinny", (4096, 8, 8), "90", "problem_shape"),
+        ("gemv", (8, 8, 9), "90", "alignment"),
+        ("gemv", (33, 8, 8), "80", "problem_shape"),
+        ("skinny", (4096, 4096, 8), "90", "problem_shape"),
     ],
 )
 def test_a_whole_family_can_be_unsuited(family, shape, arch, reason):
     grid = Grid(family, KNOBS[family])
     assert survey([grid], make_problem(shape), Target(typical_gpu(arch))) == ([], {reason: grid.size})
+
+
+def test_a_large_space_keeps_the_tilings_that_fill_the_sms():
+    """132 tiles of 128 x 208 make one full wave, where a smaller tile needs a second."""
+    space = Recipe(Options(families=["wgmma"])).space
+    found = survey(space, make_problem((12 * 128, 11 * 208, 8192)), HOPPER)
+    assert len(found.candidates) + found.pruned.total() == sum(grid.size for grid in space)
+    assert found.pruned["wave_efficiency"] > len(found.candidates)
+    tiles = {(config.bm, config.bn) for config, _ in found.candidates if config.split_k == "none"}
+    assert (128, 208) in tiles
+    assert (128, 192) not in tiles
 
 
 def test_tile_orders_that_come_to_the_same_thing_are_tried_once():

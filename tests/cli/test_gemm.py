@@ -66,7 +66,7 @@ def test_bad_input_exits_2_with_a_line_or_two(tmp_path, arguments, words):
 
 
 def test_a_template_that_does_not_compile_ends_the_run(tmp_path):
-    edited_templates(tmp_path, "int k_left = K;", "int k_left = K")
+    edited_templates(tmp_path, "Accumulators acc = {};", "Accumulators acc = {}")
     done = tune(*DRY, "--arch", "sm_80", "--templates", tmp_path)
     assert done.returncode == 2
     assert "mma.cu.j2 does not compile: kernel.cu" in done.stderr

@@ -27,8 +27,8 @@ DTYPES = "bf16", "fp16"
 
 
 def two_steps(base):
-    """No family has a workspace or a second step, so this plan stands in, and uses every operator on both signs."""
-    (step,) = base.kernel.plan.steps
+    """With a further step that uses every operator on both signs."""
+    step = base.kernel.plan.steps[0]
     sums = tuple(Scalar("i64", (name, ("sub", 100, "m"), divisor)) for name in OPERATORS for divisor in (7, -7))
     second = replace(step, entry="other", arguments=(Scalar("pointer", ("add", "workspace", 256)), *sums))
     plan = replace(base.kernel.plan, steps=(step, second), workspace_bytes=("mul", "m", "n"))
@@ -38,7 +38,8 @@ def two_steps(base):
 def all_entries():
     families = itertools.cycle(FAMILIES)
     for card, dtype, layout, m in itertools.product((CARD, ODD_CARD), DTYPES, LAYOUTS, (8, 24, 40, 128, 512)):
-        (config,) = sample_configs(next(families), make_problem((m, 256, 512), dtype, layout), GPU, 1)
+        problem = make_problem((m, 256, 512), dtype, layout)
+        config = next(config for family in families for config in sample_configs(family, problem, GPU, 1))
         made = entry(m, config, dtype=dtype, layout=layout, card=card, backend="cublaslt" if m == 40 else "kernel")
         yield two_steps(made) if m == 128 else made
 

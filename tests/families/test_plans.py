@@ -14,20 +14,21 @@ from tuner._plan import Plan, TensorMap, evaluate
 from tuner._problem import LAYOUTS, make_problem
 
 GPU = typical_gpu("sm_90a")
-ADDRESSES = {"a": 1 << 40, "b": 2 << 40, "c": 3 << 40}
+ADDRESSES = {"a": 1 << 40, "b": 2 << 40, "c": 3 << 40, "workspace": 4 << 40}
+
+
+def gemm_step(plan):
+    return next(step for step in plan.steps if step.entry == "gemm")
 
 
 @st.composite
 def cases(draw):
     family = draw(st.sampled_from(list(FAMILIES)))
-    unit = 1 if family == "mma" else 8
-    sizes = (
-        st.integers(1, limit // unit).map(lambda x: x * unit)
-        for limit in (1024 if family == "skinny" else 10**5, 10**5, 10**5)
-    )
-    problem = make_problem(
-        draw(st.tuples(*sizes)), draw(st.sampled_from(["bf16", "fp16"])), draw(st.sampled_from(LAYOUTS))
-    )
+    unit = 8 if family == "gemv" else draw(st.sampled_from([1, 8]))
+    limits = {"skinny": 1024, "gemv": 32}.get(family, 20_000), 20_000, 20_000
+    shape = draw(st.tuples(*(st.integers(1, limit // unit).map(lambda x: x * unit) for limit in limits)))
+    layout = "nt" if family == "gemv" else draw(st.sampled_from(LAYOUTS))
+    problem = make_problem(shape, draw(st.sampled_from(["bf16", "fp16"])), layout)
     (config,) = sample_configs(family, problem, GPU, 1)
     return config, problem, dense_symbols(problem, draw(st.integers(8, 200))) | ADDRESSES
 
@@ -47,28 +48,55 @@ def test_a_plan_survives_json(case):
 @given(cases())
 def test_the_grid_is_whole_clusters_and_covers_the_output(case):
     config, problem, symbols = case
-    (step,) = config.plan(problem, GPU).steps
+    step = gemm_step(config.plan(problem, GPU))
     blocks = evaluate(step.grid[0], symbols)
     assert blocks % step.cluster[0] == 0
     assert step.cluster[0] <= 8
     if isinstance(config, Wgmma):
-        assert 0 < blocks <= symbols["sm_count"]
+        assert 0 < blocks <= symbols["cluster_sms"]
     else:
-        rows, columns = len(range(0, problem.m, config.bm)), len(range(0, problem.n, config.bn))
-        assert blocks == rows * columns * step.cluster[0]
+        tiles = len(range(0, problem.m, config.bm)) * len(range(0, problem.n, config.bn))
+        needed = tiles * getattr(config, "split", 1)
+        assert needed <= blocks <= needed * getattr(config, "multicast", 1)
 
 
 @given(cases())
-def test_tensor_maps_keep_the_drivers_rules(case):
+def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_workspace(case):
     config, problem, symbols = case
-    maps = [x for x in config.plan(problem, GPU).steps[0].arguments if isinstance(x, TensorMap)]
-    assert bool(maps) == (config.family != "mma")
-    for tensor_map in maps:
+    plan = config.plan(problem, GPU)
+    maps = [x for x in gemm_step(plan).arguments if isinstance(x, TensorMap)]
+    assert bool(maps) == (config.family in ("wgmma", "skinny"))
+    free = symbols["workspace"]
+    for operand, size, tensor_map in zip("abc", problem.operand_bytes, maps, strict=False):
         assert 2 * tensor_map.box[0] == tensor_map.swizzle_bytes
         assert max(tensor_map.box) <= 256
-        stride = evaluate(tensor_map.stride_bytes[0], symbols)
-        assert stride % 16 == 0
-        assert stride * evaluate(tensor_map.shape[1], symbols) == problem.operand_bytes["abc".index(tensor_map.address)]
+        address, stride, columns, rows = (
+            evaluate(x, symbols) for x in (tensor_map.address, *tensor_map.stride_bytes, *tensor_map.shape)
+        )
+        assert address % 16 == stride % 16 == 0
+        assert 2 * columns * rows == size
+        if address == symbols[operand]:
+            assert stride == 2 * columns
+        else:
+            assert stride >= 2 * columns
+            assert address >= free
+            free = address + stride * rows
+    assert free <= symbols["workspace"] + evaluate(plan.workspace_bytes, symbols)
+
+
+def test_a_copied_operand_may_lie_anywhere():
+    problem = make_problem((64, 63, 64), layout="nn")
+    plan, symbols = Wgmma(128, 64).plan(problem, GPU), dense_symbols(problem, 132) | ADDRESSES
+    assert [step.entry for step in plan.steps] == ["repack", "gemm"]
+    assert plan.unmet(symbols | {"b": 2, "ldb": 77}) is None
+    assert plan.unmet(symbols | {"a": 2}) is not None
+
+
+@pytest.mark.parametrize(("change", "admitted"), [({"m": 8}, True), ({"n": 56}, False), ({"k": 56}, False)])
+def test_a_kernel_with_n_and_k_compiled_in_takes_no_others(change, admitted):
+    problem = make_problem((64, 64, 64))
+    plan = Wgmma(128, 64, fixed_nk=1).plan(problem, GPU)
+    assert (plan.unmet(dense_symbols(problem, 132) | ADDRESSES | change) is None) == admitted
 
 
 @pytest.mark.parametrize(

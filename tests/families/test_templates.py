@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support import build_all, sample_configs
-from tuner._families import FAMILIES, Mma, Skinny, Wgmma
+from tuner._families import FAMILIES, Gemv, Mma, Skinny, Wgmma
 from tuner._hardware import ARCHITECTURES, typical_gpu
 from tuner._problem import LAYOUTS, make_problem
 
@@ -13,15 +13,18 @@ HOPPER = typical_gpu("sm_90a")
 CHANGES = {
     Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 255): {
         "bm": [128], "bn": [128], "bk": [64], "warp_m": [16], "warp_n": [16], "stages": [4], "unroll": [2],
-        "swizzle": ["pad", "none"], "raster": [4], "max_registers": [80],
+        "swizzle": ["pad", "none"], "raster": [4], "max_registers": [96],
     },
     Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2): {
         "bm": [64], "bn": [48], "bk": [128], "stages": [3], "unroll": [2], "swizzle": ["64B", "32B"], "raster": [4],
-        "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4],
+        "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4], "swap": [1], "overlap": ["defer", "pingpong"],
+        "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b", "c"], "snake_k": [1], "fixed_nk": [1],
     },
     Skinny(16, 64, 64, 4, "128B", 1, 0): {
         "bm": [8], "bn": [40], "bk": [128], "stages": [3], "swizzle": ["64B"], "split": [2], "evict_first": [1],
+        "swap": [0], "multicast": [2],
     },
+    Gemv(8, 16, 64, 4, 0): {"bm": [16], "bn": [8], "bk": [128], "warps": [8], "evict_first": [1]},
 }  # fmt: skip
 
 
@@ -29,15 +32,16 @@ CHANGES = {
 def test_every_knob_changes_the_machine_code(base):
     assert set(CHANGES[base]) == set(base.domains) == set(vars(base))
     configs = [base, *(replace(base, **{knob: value}) for knob, values in CHANGES[base].items() for value in values)]
-    kernels = build_all(configs, make_problem((512, 512, 512)), HOPPER)
+    kernels = build_all(configs, make_problem((512, 512, 520)), HOPPER)
     assert len({kernel.cubin for kernel in kernels}) == len(configs)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("family", FAMILIES)
-def test_sampled_configs_compile_in_every_layout(family, layout):
-    problem = make_problem((520, 1000, 328), "fp16" if layout[0] == "t" else "bf16", layout)
-    assert build_all(sample_configs(family, problem, HOPPER, 4), problem, HOPPER)
+@pytest.mark.parametrize("shape", [(520, 1000, 328), (521, 1001, 329)])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gemv"])
+def test_sampled_configs_compile_in_every_layout(family, shape, layout):
+    problem = make_problem(shape, "fp16" if layout[0] == "t" else "bf16", layout)
+    assert build_all(sample_configs(family, problem, HOPPER, 3), problem, HOPPER)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -45,6 +49,12 @@ def test_sampled_configs_compile_in_every_layout(family, layout):
 def test_mma_compiles_for_every_architecture_and_load_width(arch, shape):
     config = Mma(32, 32, 32, 16, 16, 3, 1, "xor", 8, 128)
     (kernel,) = build_all([config], make_problem(shape, layout="nn"), typical_gpu(arch))
+    assert kernel.cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_gemv_compiles_for_every_architecture(arch):
+    (kernel,) = build_all([Gemv(16, 24, 64, 4)], make_problem((9, 47, 72), "fp16"), typical_gpu(arch))
     assert kernel.cubin.startswith(b"\x7fELF")
 
 

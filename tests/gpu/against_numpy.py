@@ -15,6 +15,7 @@ from tuner._gpu.executor import LoadedPlan
 from tuner._kernel import dense_symbols
 from tuner._measure.harness import Harness
 from tuner._measure.tolerance import tolerance
+from tuner._plan import ADDRESSES, evaluate
 from tuner._problem import LAYOUTS, make_problem
 
 SHAPES = [(200, 264, 328), (21, 75, 72), (67, 35, 51), (66, 132, 50), (1, 1, 1)]
@@ -60,10 +61,12 @@ def check(problem, kernels, gpu, stream, harness):
         symbols = dense_symbols(problem, gpu.sm_count)
         symbols |= {ld: symbols[ld] + padding for ld in ("lda", "ldb", "ldc")}
         symbols |= {"a": upload(stored[0], padding)[0], "b": upload(stored[1], padding)[0], "c": c}
+        workspace_bytes = evaluate(kernel.plan.workspace_bytes, symbols)
+        symbols["workspace"] = context.allocate(workspace_bytes) if workspace_bytes else 0
         bound = LoadedPlan(kernel.cubin, kernel.plan).bind(symbols)
         outputs = set()
         for _ in range(2):
-            bound.enqueue([symbols[name] for name in "abc"], stream.handle)
+            bound.enqueue([symbols[name] for name in ADDRESSES], stream.handle)
             outputs.add(stream.read(c, c_bytes))
         label = f"{problem} {kernel.variant.config} padded by {padding}"
         assert len(outputs) == 1, f"{label} is not deterministic"
@@ -83,8 +86,7 @@ def main():
     count = 0
     for index, (layout, shape) in enumerate(itertools.product(LAYOUTS, SHAPES)):
         problem = make_problem(shape, ["bf16", "fp16"][index % 2], layout)
-        suited = [name for name, family in FAMILIES.items() if family.unsuited(problem, gpu) is None]
-        configs = [c for name in suited for c in sample_configs(name, problem, gpu, 2 if name == "mma" else 5)]
+        configs = [c for name in FAMILIES for c in sample_configs(name, problem, gpu, 1 if name == "mma" else 3)]
         kernels = build_all(configs, problem, gpu)
         check(problem, kernels, gpu, stream, harness)
         count += len(kernels)

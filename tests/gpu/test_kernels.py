@@ -55,19 +55,44 @@ def test_one_kernel_is_right_on_every_shape_that_its_plan_admits(bench, gpu, fam
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_mma_is_right_whatever_the_alignment(bench, gpu, layout):
+def test_kernels_are_right_whatever_the_alignment(bench, gpu, family, layout):
     for index, shape in enumerate(RAGGED):
         problem = make_problem(shape, ["bf16", "fp16"][index % 2], layout)
-        kernels = build_all(sample_configs("mma", problem, gpu, 5), problem, gpu)
+        kernels = build_all(sample_configs(family, problem, gpu, 8 if family == "mma" else 4), problem, gpu)
         assert kernels
         assert faults(bench, kernels, problem) == []
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 8), (21, 1001, 328), (333, 50, 64)])
+@pytest.mark.parametrize("shape", [(1, 1, 8), (21, 1001, 328), (333, 50, 64), (1000, 8201, 200)])
 def test_odd_m_and_n_need_no_alignment_when_k_is_contiguous(bench, gpu, family, shape):
     problem = make_problem(shape)
     kernels = build_all(sample_configs(family, problem, gpu, 6), problem, gpu)
     assert kernels
+    assert faults(bench, kernels, problem) == []
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("shape", [(1, 1, 8), (3, 1001, 328), (32, 4100, 4104), (17, 50, 20000)])
+def test_gemv_is_right(bench, gpu, shape, dtype):
+    problem = make_problem(shape, dtype)
+    kernels = build_all(sample_configs("gemv", problem, gpu, 8), problem, gpu)
+    assert kernels
+    assert faults(bench, kernels, problem) == []
+
+
+@pytest.mark.parametrize("shape", [(256, 256, 65536), (1800, 2440, 1096), (1408, 1536, 64), (8, 8, 8)])
+def test_k_shared_between_clusters_is_right(bench, gpu, shape):
+    """Among these: tiles fewer than SMs, a short last wave, a full one, and fewer slices than sharers."""
+    if gpu.arch != HOPPER:
+        pytest.skip("needs Hopper")
+    problem = make_problem(shape, layout="tn")
+    configs = [
+        Wgmma(128, 128, cluster_m=cluster, cluster_n=cluster, swap=swap, overlap=overlap, split_k=split, fixed_nk=swap)
+        for split in ("even", "stream")
+        for cluster, swap, overlap in ((1, 0, "none"), (2, 0, "defer"), (1, 1, "defer"))
+    ]
+    kernels = build_all(configs, problem, gpu)
+    assert len(kernels) == len(configs)
     assert faults(bench, kernels, problem) == []
 
 
@@ -125,3 +150,9 @@ def test_memcheck_is_clean():
         "compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--padding", "64"
     )
     assert "ERROR SUMMARY: 0 errors" in output
+
+
+@pytest.mark.skipif(not which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_racecheck_is_clean():
+    output = run_against_numpy("compute-sanitizer", "--tool", "racecheck", "--report-api-errors", "no")
+    assert "RACECHECK SUMMARY: 0 hazards" in output

@@ -56,7 +56,7 @@ def test_bare_knobs_belong_to_the_family_that_the_option_or_the_file_name_gives(
         ("[mma]\nbm = " + "[" * 5000, "not valid TOML"),
         (
             "[mma]\n" + "".join(f"{knob} = {list(range(1, 500))}\n" for knob in ("bm", "bn", "bk")),
-            "the limit is 500,000",
+            "the limit is 5,000,000",
         ),
     ],
     ids=lambda value: value[:24],

@@ -196,7 +196,7 @@ def test_a_warm_time_never_replaces_a_cold_one(tuner, database):
 
 
 def test_a_template_that_does_not_compile_is_the_users_to_fix_every_time(tuner, tmp_path):
-    edited = edited_templates(tmp_path / "templates", "int k_left = K;", "int k_left = nonesuch;")
+    edited = edited_templates(tmp_path / "templates", "Accumulators acc = {};", "Accumulators acc = nonesuch;")
     for _ in range(2):
         with pytest.raises(InputError, match=r"mma\.cu\.j2 does not compile.*nonesuch"):
             tuner({1: 10, 2: 10}, templates=edited)[0].tune(PROBLEM)

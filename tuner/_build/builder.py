@@ -35,7 +35,7 @@ class Builder:
         plan = config.plan(problem, self.target.gpu)
         try:
             compiled = compile_cached(source, options)
-            report = parse_report(compiled.log, plan.steps[0].entry)
+            report = parse_report(compiled.log, "gemm")
         except nvrtc.CompileError as error:
             return Trial(variant, Status.COMPILE_ERROR, str(error))
         resources = Resources(report.registers, footprint.shared_bytes + report.static_shared_bytes, report.spill_bytes)

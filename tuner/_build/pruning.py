@@ -1,6 +1,6 @@
 """The two steps of pruning, before and after compiling."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -11,6 +11,10 @@ from tuner._families.cost import estimate_us
 from tuner._hardware import MAX_THREADS, Target, register_allowance
 from tuner._problem import Problem
 from tuner._search.space import Grid
+
+# A family with more points than this keeps only the tilings that the estimate says use the GPU best.
+_VISITED_WHOLE = 20_000
+_MAX_TILINGS = 60
 
 
 class Candidate(NamedTuple):
@@ -27,27 +31,51 @@ class Survey(NamedTuple):
 
 def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
     found = Survey([], Counter())
-    seen: set[Hashable] = set()
+    grids: defaultdict[str, list[Grid]] = defaultdict(list)
     for grid in space:
-        family = FAMILIES[grid.family]
-        if unsuited := family.unsuited(problem, target.gpu):
-            found.pruned[unsuited.value] += grid.size
+        grids[grid.family].append(grid)
+    for name in grids:
+        _survey_family(FAMILIES[name], grids[name], problem, target, found)
+    return found
+
+
+def _survey_family(family: type[Config], grids: list[Grid], problem: Problem, target: Target, found: Survey) -> None:
+    size = sum(grid.size for grid in grids)
+    if unsuited := family.unsuited(problem, target.gpu):
+        found.pruned[unsuited.value] += size
+        return
+    tilings = []
+    for grid in grids:
+        for tiling, rest in grid.grouped_by(family.tiling):
+            typical = family(**tiling)
+            if reason := typical.reject_tiling():
+                found.pruned[reason.value] += rest.size
+            else:
+                tilings.append((_estimate_us(typical, problem, target), tiling, rest))
+    seen: set[Hashable] = set()
+    kept = 0
+    for _, tiling, rest in sorted(tilings, key=lambda entry: entry[0]):
+        if kept == _MAX_TILINGS and size > _VISITED_WHOLE:
+            found.pruned[Reason.WAVE_EFFICIENCY.value] += rest.size
             continue
-        for point in grid.points():
-            config = family(**point)
-            if reason := reject_config(config, problem, target):
+        before = len(seen)
+        for point in rest.points():
+            config = family(**tiling, **point)
+            if reason := _reject_details(config, problem, target):
                 found.pruned[reason.value] += 1
             elif (behaviour := config.behaviour(problem)) in seen:
                 found.pruned[Reason.DUPLICATE.value] += 1
             else:
                 seen.add(behaviour)
                 found.candidates.append(Candidate(config, _estimate_us(config, problem, target)))
-    return found
+        kept += len(seen) > before
 
 
 def reject_config(config: Config, problem: Problem, target: Target) -> Reason | None:
-    if reason := config.reject(problem):
-        return reason
+    return config.reject_tiling() or _reject_details(config, problem, target)
+
+
+def _reject_details(config: Config, problem: Problem, target: Target) -> Reason | None:
     threads, shared_bytes, registers = config.footprint(problem)
     if threads > MAX_THREADS:
         return Reason.THREADS
@@ -55,7 +83,7 @@ def reject_config(config: Config, problem: Problem, target: Target) -> Reason | 
         return Reason.SHARED_MEMORY
     if registers > target.registers or (not config.trades_registers and registers > register_allowance(threads)):
         return Reason.ESTIMATED_REGISTERS
-    return None
+    return config.reject(problem, target.gpu)
 
 
 def reject_compiled(report: Report, footprint: Footprint, target: Target) -> Reason | None:
@@ -76,4 +104,4 @@ def reject_compiled(report: Report, footprint: Footprint, target: Target) -> Rea
 def _estimate_us(config: Config, problem: Problem, target: Target) -> float:
     threads, shared_bytes, registers = config.footprint(problem)
     resident = target.gpu.resident_blocks(threads, registers + 16, shared_bytes)
-    return estimate_us(config.work(problem), resident, problem, target.gpu)
+    return estimate_us(config.work(problem, target.gpu), resident, problem, target.gpu)

@@ -56,7 +56,8 @@ typedef struct {
 
 /* An expression is an index into gt__nodes. An operator's operands are expressions, and a symbol's number is `left`. */
 enum { GT__NUMBER, GT__SYMBOL, GT__ADD, GT__SUB, GT__MUL, GT__DIV, GT__CEIL_DIV, GT__MIN, GT__MAX };
-enum { GT__M, GT__N, GT__K, GT__BATCH, GT__LDA, GT__LDB, GT__LDC, GT__SM_COUNT, GT__A, GT__B, GT__C, GT__WORKSPACE, GT__SYMBOLS };
+enum { GT__M, GT__N, GT__K, GT__BATCH, GT__LDA, GT__LDB, GT__LDC, GT__SM_COUNT, GT__CLUSTER_SMS,
+       GT__A, GT__B, GT__C, GT__WORKSPACE, GT__SYMBOLS };
 enum { GT__I32, GT__I64, GT__POINTER, GT__TENSOR_MAP };
 #define GT__MAX_RANK 5
 
@@ -86,6 +87,7 @@ typedef struct {
 typedef struct {
   int card, sm_count;
   CUmodule modules[GT__KERNELS + 1];
+  int cluster_sms[GT__KERNELS + 1]; /* the SMs that each kernel's clusters can fill at once */
   CUfunction functions[GT__STEPS + 1];
 } gt_context;
 
@@ -133,7 +135,8 @@ static inline void gt__bind(int64_t* symbols, const gt_context* context, const g
   symbols[GT__M] = p->m, symbols[GT__N] = p->n, symbols[GT__K] = p->k, symbols[GT__BATCH] = 1;
   symbols[GT__LDA] = p->lda, symbols[GT__LDB] = p->ldb, symbols[GT__LDC] = p->ldc;
   symbols[GT__A] = (int64_t)p->a, symbols[GT__B] = (int64_t)p->b, symbols[GT__C] = (int64_t)p->c;
-  symbols[GT__SM_COUNT] = context->sm_count, symbols[GT__WORKSPACE] = (int64_t)workspace;
+  symbols[GT__SM_COUNT] = symbols[GT__CLUSTER_SMS] = context->sm_count;
+  symbols[GT__WORKSPACE] = (int64_t)workspace;
 }
 
 /* Preconditions bound each symbol before any arithmetic uses it, so they are tried in order. */
@@ -221,14 +224,49 @@ static inline void gt_destroy(gt_context* context) {
   context->card = -1;
 }
 
+static inline int gt__cluster_size(const gt__step* step) { return step->cluster[0] * step->cluster[1] * step->cluster[2]; }
+
+/* Everything but the stream and dependent launch. `attributes` has room for two. */
+static inline void gt__configure(CUlaunchConfig* config, CUlaunchAttribute* attributes, const gt__step* step, const unsigned* grid) {
+  memset(attributes, 0, 2 * sizeof *attributes);
+  memset(config, 0, sizeof *config);
+  config->gridDimX = grid[0], config->gridDimY = grid[1], config->gridDimZ = grid[2];
+  config->blockDimX = (unsigned)step->block[0], config->blockDimY = (unsigned)step->block[1];
+  config->blockDimZ = (unsigned)step->block[2], config->sharedMemBytes = (unsigned)step->shared_bytes;
+  config->attrs = attributes;
+  if (gt__cluster_size(step) > 1) {
+    CUlaunchAttribute* cluster = &attributes[config->numAttrs++];
+    cluster->id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster->value.clusterDim.x = (unsigned)step->cluster[0];
+    cluster->value.clusterDim.y = (unsigned)step->cluster[1];
+    cluster->value.clusterDim.z = (unsigned)step->cluster[2];
+  }
+}
+
+static inline CUresult gt__limit_cluster_sms(int* sms, CUfunction function, const gt__step* step) {
+  CUlaunchAttribute attributes[2];
+  CUlaunchConfig config;
+  CUresult result;
+  unsigned grid[3];
+  int side, clusters = 0;
+  for (side = 0; side < 3; ++side) grid[side] = (unsigned)step->cluster[side];
+  gt__configure(&config, attributes, step, grid);
+  result = cuOccupancyMaxActiveClusters(&clusters, function, &config);
+  if (clusters * gt__cluster_size(step) < *sms) *sms = clusters * gt__cluster_size(step);
+  return result;
+}
+
 static inline CUresult gt__load(gt_context* context, int index) {
   const gt__kernel* kernel = &gt__kernels[index];
   CUresult result = cuModuleLoadData(&context->modules[index], kernel->cubin);
   int i;
+  context->cluster_sms[index] = context->sm_count;
   for (i = kernel->first_step; result == CUDA_SUCCESS && i < kernel->first_step + kernel->steps; ++i) {
     result = cuModuleGetFunction(&context->functions[i], context->modules[index], gt__steps[i].entry);
     if (result == CUDA_SUCCESS)
       result = cuFuncSetAttribute(context->functions[i], CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, gt__steps[i].shared_bytes);
+    if (result == CUDA_SUCCESS && gt__cluster_size(&gt__steps[i]) > 1)
+      result = gt__limit_cluster_sms(&context->cluster_sms[index], context->functions[i], &gt__steps[i]);
   }
   return result;
 }
@@ -288,19 +326,8 @@ static inline CUresult gt__run(CUfunction function, const gt__step* step, const 
       parameters[i] = &maps[i];
     }
   }
-  memset(attributes, 0, sizeof attributes);
-  memset(&config, 0, sizeof config);
-  config.gridDimX = launch.grid[0], config.gridDimY = launch.grid[1], config.gridDimZ = launch.grid[2];
-  config.blockDimX = (unsigned)step->block[0], config.blockDimY = (unsigned)step->block[1];
-  config.blockDimZ = (unsigned)step->block[2], config.sharedMemBytes = (unsigned)step->shared_bytes;
-  config.hStream = stream, config.attrs = attributes;
-  if (step->cluster[0] * step->cluster[1] * step->cluster[2] > 1) {
-    CUlaunchAttribute* cluster = &attributes[config.numAttrs++];
-    cluster->id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    cluster->value.clusterDim.x = (unsigned)step->cluster[0];
-    cluster->value.clusterDim.y = (unsigned)step->cluster[1];
-    cluster->value.clusterDim.z = (unsigned)step->cluster[2];
-  }
+  gt__configure(&config, attributes, step, launch.grid);
+  config.hStream = stream;
   if (step->dependent_launch) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
@@ -330,6 +357,7 @@ static inline gt_status gt_gemm(const gt_context* context, const gt_problem* p, 
   kernel = &gt__kernels[gt__entries[choice.entry].kernel];
   if (!context->functions[kernel->first_step]) return GT_INVALID_ARGUMENT; /* not from gt_init */
   gt__bind(symbols, context, p, workspace);
+  symbols[GT__CLUSTER_SMS] = context->cluster_sms[kernel - gt__kernels];
   for (i = kernel->first_step; i < kernel->first_step + kernel->steps; ++i)
     if (gt__run(context->functions[i], &gt__steps[i], symbols, stream) != CUDA_SUCCESS) return GT_DRIVER_ERROR;
   return GT_SUCCESS;

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from tuner._families.cost import Work
+from tuner._families.launch import vector
 from tuner._hardware import Gpu
 from tuner._kernel import Knob
 from tuner._plan import Plan
@@ -28,6 +29,8 @@ class Reason(StrEnum):
     THREADS = "threads"
     SHARED_MEMORY = "shared_memory"
     ESTIMATED_REGISTERS = "estimated_registers"
+    WORKSPACE = "workspace"
+    WAVE_EFFICIENCY = "wave_efficiency"
     DUPLICATE = "duplicate"
     FAILED_BEFORE = "failed_before"
     # From the compiler's report
@@ -53,6 +56,7 @@ class Config(ABC):
     # The values that a search space may give each knob.
     domains: ClassVar[Domains]
     # The knobs that decide how work is shared out; the search expects the rest to matter less.
+    # The rest have defaults, with which a tiling is first estimated.
     tiling: ClassVar[frozenset[str]]
     # Whether warps may hand registers to each other, so that some have more than an even share.
     trades_registers: ClassVar[bool] = False
@@ -67,14 +71,18 @@ class Config(ABC):
         return None
 
     @abstractmethod
-    def reject(self, problem: Problem) -> Reason | None:
-        """Why the template cannot take this config. The methods below assume that it can."""
+    def reject_tiling(self) -> Reason | None:
+        """Why the template can take no config with these `tiling` knobs. The methods below assume that it can."""
+
+    @abstractmethod
+    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        """Why it cannot take this one."""
 
     @abstractmethod
     def footprint(self, problem: Problem) -> Footprint: ...
 
     @abstractmethod
-    def work(self, problem: Problem) -> Work:
+    def work(self, problem: Problem, gpu: Gpu) -> Work:
         """The counts from which the time is estimated."""
 
     @abstractmethod
@@ -94,6 +102,7 @@ class Config(ABC):
             "out_type": _PTX_TYPES[problem.out_dtype],
             "a_mn_major": int(problem.a_mn_major),
             "b_mn_major": int(problem.b_mn_major),
+            "c_vector": vector(problem.n),
             "shared_bytes": self.footprint(problem).shared_bytes,
         }
         return dict(self.knobs) | common | self.derived_constants(problem)

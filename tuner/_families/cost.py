@@ -17,24 +17,30 @@ _SHARPNESS = 5  # of the norm that blends the limits: near a tie, both cost time
 
 
 class Work(NamedTuple):
-    """What one output tile, or one share of its K, asks of an SM."""
+    """What one block asks of an SM."""
 
-    tiles: int
+    blocks: int
     # A step is 16 of K.
     steps: int
     step_cycles: float
-    step_bytes: int
+    step_bytes: float
     steps_in_flight: float
     tile_cycles: float
     cluster: int = 1
     persistent: bool = False
     # Scales the estimate for effects that are not counted.
     handicap: float = 1.0
+    # The plan's other steps, and all that they add to the traffic.
+    other_launches: int = 0
+    other_bytes: int = 0
+
+
+def usable_sms(gpu: Gpu, cluster: int) -> int:
+    return int(gpu.sm_count * _WIDE_CLUSTER_SMS) if cluster > 2 else gpu.sm_count
 
 
 def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) -> float:
-    sms = int(gpu.sm_count * _WIDE_CLUSTER_SMS) if work.cluster > 2 else gpu.sm_count
-    turns = ceil_div(work.tiles, max(1, sms))
+    turns = ceil_div(work.blocks, max(1, usable_sms(gpu, work.cluster)))
     together = 1 if work.persistent else max(1, min(resident_blocks, turns))
     waves = ceil_div(turns, together)
     cycles_per_us = gpu.clock_mhz * _LOADED_CLOCK
@@ -45,4 +51,5 @@ def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) ->
     streaming = sum(problem.operand_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
     limit: float = (busy**_SHARPNESS + waiting**_SHARPNESS + streaming**_SHARPNESS) ** (1 / _SHARPNESS)
     launch_us = _LAUNCH_US if resident_blocks > together else _CROWDED_LAUNCH_US
-    return (launch_us + limit + waves * work.tile_cycles / cycles_per_us) * work.handicap
+    others_us = work.other_launches * _CROWDED_LAUNCH_US + work.other_bytes / (gpu.memory_gbps * 1e3)
+    return (launch_us + others_us + limit + waves * work.tile_cycles / cycles_per_us) * work.handicap

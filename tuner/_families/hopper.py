@@ -1,28 +1,29 @@
 """The rules of TMA and wgmma, for the families that use them."""
 
+import math
 from typing import NamedTuple
 
 from tuner._families.config import Reason
-from tuner._families.launch import aligned, stored_shape
+from tuner._families.launch import stored_shape
+from tuner._families.repack import LINE, Repack, Source
 from tuner._hardware import HOPPER, Gpu
-from tuner._plan import Precondition, TensorMap
+from tuner._plan import TensorMap
 from tuner._problem import Problem
 
 SWIZZLE_BYTES = {"32B": 32, "64B": 64, "128B": 128}
-TMA_ALIGNMENT = 8  # in elements
 BARRIER_BYTES = 16  # for each stage
 MAX_CLUSTER = 8
 _MAX_BOX = 256
+_REPACK_MEMORY_SHARE = 1 / 32
+_STRADDLING_COST = 1.5  # of a row of a box that lies across two cache lines
 
 
 def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-    if gpu.arch != HOPPER:
-        return Reason.ARCHITECTURE
-    return Reason.ALIGNMENT if problem.lda % TMA_ALIGNMENT or problem.ldb % TMA_ALIGNMENT else None
+    return None if gpu.arch == HOPPER else Reason.ARCHITECTURE
 
 
-def operands_aligned(problem: Problem) -> tuple[Precondition, ...]:
-    return *aligned(problem, "a", TMA_ALIGNMENT), *aligned(problem, "b", TMA_ALIGNMENT)
+def too_large(repack: Repack, gpu: Gpu) -> bool:
+    return repack.copied_bytes > gpu.memory_bytes * _REPACK_MEMORY_SHARE
 
 
 class PanelTile(NamedTuple):
@@ -32,30 +33,51 @@ class PanelTile(NamedTuple):
     depth: int
     mn_major: bool
     width_bytes: int
-    sharers: int = 1
+    sharers: int
 
     @property
-    def divides(self) -> bool:
-        """Whole panels, of which each sharer fetches whole groups of eight rows."""
-        contiguous, rows = (self.side, self.depth) if self.mn_major else (self.depth, self.side)
-        return (
-            self.depth % 16 == 0
-            and 2 * contiguous % self.width_bytes == 0
-            and rows % (8 * self.sharers) == 0
-            and rows // self.sharers <= _MAX_BOX
-        )
+    def bytes(self) -> int:
+        return 2 * self.side * self.depth
 
-    def tensor_map(self, problem: Problem, operand: str) -> TensorMap:
-        rows = (self.depth if self.mn_major else self.side) // self.sharers
-        return panel_map(problem, operand, self.width_bytes, rows)
+    @property
+    def rows(self) -> int:
+        return self.depth if self.mn_major else self.side
+
+    def tensor_map(self, repack: Repack, operand: str) -> TensorMap:
+        return panel_map(repack.problem, operand, repack.source(operand), self.width_bytes, self.rows // self.sharers)
+
+    def fetch_cost(self, repack: Repack, operand: str) -> float:
+        """For 16 of K, in bytes of whole cache lines. Multicast saves L2 some work, but not the SM."""
+        straddles = operand not in repack.operands and getattr(repack.problem, f"ld{operand}") % LINE
+        narrow = 1 + (128 / self.width_bytes - 1) / 3
+        return 32 * self.side * narrow * (_STRADDLING_COST if straddles else 1) * (0.7 + 0.3 / self.sharers)
 
 
-def panel_map(problem: Problem, operand: str, width_bytes: int, rows: int) -> TensorMap:
+def panel_tile(side: int, depth: int, mn_major: bool, swizzle: str, sharers: int = 1) -> PanelTile:
+    """With the widest panels, up to `swizzle`, that fit its contiguous dimension."""
+    width_bytes = math.gcd(SWIZZLE_BYTES[swizzle], 2 * (side if mn_major else depth))
+    return PanelTile(side, depth, mn_major, width_bytes, sharers)
+
+
+def share_a_stage(*tiles: PanelTile) -> bool:
+    """Whether each is whole panels that start on a swizzle pattern, and each sharer fetches whole eights of rows."""
+    pattern_bytes = 8 * max(tile.width_bytes for tile in tiles)
+    return all(
+        tile.depth % 16 == 0
+        and tile.width_bytes >= 32
+        and tile.bytes % pattern_bytes == 0
+        and tile.rows % (8 * tile.sharers) == 0
+        and tile.rows // tile.sharers <= _MAX_BOX
+        for tile in tiles
+    )
+
+
+def panel_map(problem: Problem, operand: str, source: Source, width_bytes: int, rows: int) -> TensorMap:
     return TensorMap(
         dtype=problem.out_dtype if operand == "c" else problem.dtype,
-        address=operand,
+        address=source.address,
         shape=stored_shape(problem, operand),
-        stride_bytes=(("mul", f"ld{operand}", 2),),
+        stride_bytes=(("mul", source.ld, 2),),
         box=(width_bytes // 2, rows),
         swizzle_bytes=width_bytes,
     )

@@ -1,13 +1,17 @@
 """Pieces of plans that every family uses."""
 
+import math
 from collections.abc import Iterable
 
 from tuner._hardware import Gpu
 from tuner._plan import Expr, Plan, Precondition, Scalar, Step, TensorMap
 from tuner._problem import ELEMENT_BYTES, MAX_DIMENSION, Problem
 
+CHUNK = 8  # elements in 16 bytes
+MAX_COUNT = 2**31 - 1
 SIZES = (Scalar("i32", "m"), Scalar("i32", "n"), Scalar("i32", "k"))
-_MAX_BLOCKS = 2**31 - 1
+OUTPUT = (Scalar("pointer", "c"), Scalar("i64", "ldc"))
+PLAIN_ARGUMENTS = (*(Scalar("pointer", x) for x in "abc"), *SIZES, *(Scalar("i64", f"ld{x}") for x in "abc"))
 _MAX_STRIDE = 2**38  # in elements, inside TMA's 2^40 bytes
 
 
@@ -24,6 +28,11 @@ def tile_count(rows: int, columns: int) -> Expr:
     return "mul", ("ceil_div", "m", rows), ("ceil_div", "n", columns)
 
 
+def vector(ld: int) -> int:
+    """The widest access, in elements, that every row's alignment allows."""
+    return math.gcd(ld, CHUNK)
+
+
 def aligned(problem: Problem, operand: str, elements: int) -> tuple[Precondition, ...]:
     """Every row of the operand starts on a multiple of this many elements, and no two rows overlap."""
     width = ELEMENT_BYTES[problem.out_dtype if operand == "c" else problem.dtype]
@@ -34,23 +43,23 @@ def aligned(problem: Problem, operand: str, elements: int) -> tuple[Precondition
     )
 
 
-def stores_pairs(problem: Problem) -> bool:
-    """Whether a kernel that writes C from registers can write four bytes at a time."""
-    return problem.ldc % 2 == 0
+def output_aligned(problem: Problem) -> tuple[Precondition, ...]:
+    """C's rows start and end on whole vectors."""
+    return *aligned(problem, "c", vector(problem.n)), Precondition("n", multiple_of=vector(problem.n))
 
 
-def single_launch(
+def step(
+    entry: str,
     gpu: Gpu,
     *,
     blocks: Expr,
     threads: int,
-    cluster: int,
-    shared_bytes: int,
     arguments: Iterable[Scalar | TensorMap],
-    preconditions: Iterable[Precondition],
-) -> Plan:
-    step = Step(
-        entry="gemm",
+    cluster: int = 1,
+    shared_bytes: int = 0,
+) -> Step:
+    return Step(
+        entry=entry,
         grid=(blocks, 1, 1),
         block=(threads, 1, 1),
         cluster=(cluster, 1, 1),
@@ -58,9 +67,13 @@ def single_launch(
         arguments=tuple(arguments),
         dependent_launch=gpu.capability >= 90,
     )
-    in_range = (
+
+
+def make_plan(steps: Iterable[Step], preconditions: Iterable[Precondition], workspace_bytes: Expr = 0) -> Plan:
+    steps = tuple(steps)
+    sizes = (
         *(Precondition(size, minimum=1, maximum=MAX_DIMENSION) for size in "mnk"),
         Precondition("batch", minimum=1, maximum=1),
-        Precondition(blocks, minimum=1, maximum=_MAX_BLOCKS),
     )
-    return Plan((step,), (*in_range, *preconditions))
+    grids = (Precondition(launch.grid[0], minimum=1, maximum=MAX_COUNT) for launch in steps)
+    return Plan(steps, (*sizes, *preconditions, *grids), workspace_bytes)

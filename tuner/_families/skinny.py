@@ -1,33 +1,37 @@
-"""The `skinny` family: Hopper kernels for small M, with swapped operands and K split over a cluster."""
+"""The `skinny` family: Hopper kernels for small M or small N, with K split over a cluster."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
 from tuner._families import hopper
 from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import Work
-from tuner._families.launch import SIZES, aligned, single_launch, tile_count
+from tuner._families.launch import OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
+from tuner._families.repack import repack_for
 from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
-from tuner._plan import Plan, Scalar
+from tuner._plan import Plan
 from tuner._problem import Problem
 
-# B is read once for every `bm` rows of A, and `bm` is at most 256.
-_MAX_M = 1024
+# The long operand is read once for every tile of the short side, and those are at most 256 wide.
+_MAX_SHORT_SIDE = 1024
 
 
 @dataclass(frozen=True)
 class Skinny(Config):
     bm: int
     bn: int
-    bk: int
-    stages: int
-    swizzle: str
-    split: int
-    evict_first: int
+    bk: int = 128
+    stages: int = 4
+    swizzle: str = "128B"
+    split: int = 1
+    evict_first: int = 0
+    swap: int = 1
+    multicast: int = 1
 
     family = "skinny"
-    tiling = frozenset({"bm", "bn", "split"})
+    tiling = frozenset({"bm", "bn", "split", "swap", "multicast"})
     domains: ClassVar[Domains] = {
         "bm": range(1, 257),
         "bn": range(1, 257),
@@ -36,62 +40,96 @@ class Skinny(Config):
         "swizzle": tuple(hopper.SWIZZLE_BYTES),
         "split": range(1, hopper.MAX_CLUSTER + 1),
         "evict_first": (0, 1),
+        "swap": (0, 1),
+        "multicast": range(1, 5),
     }
 
     @staticmethod
     def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-        return hopper.unsuited(problem, gpu) or (Reason.PROBLEM_SHAPE if problem.m > _MAX_M else None)
+        too_wide = min(problem.m, problem.n) > _MAX_SHORT_SIDE
+        return hopper.unsuited(problem, gpu) or (Reason.PROBLEM_SHAPE if too_wide else None)
+
+    @property
+    def _result(self) -> tuple[int, int]:
+        """The tile as the tensor cores see it: the long operand's rows, and the short one's."""
+        return (self.bn, self.bm) if self.swap else (self.bm, self.bn)
 
     @property
     def _consumers(self) -> int:
-        return ceil_div(self.bn, 64)
+        return ceil_div(self._result[0], 64)
+
+    @property
+    def _cluster(self) -> int:
+        return self.split * self.multicast
+
+    @property
+    def _span(self) -> tuple[int, int]:
+        """The rows and columns of C that a cluster makes."""
+        return (self.bm, self.bn * self.multicast) if self.swap else (self.bm * self.multicast, self.bn)
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
-        width = hopper.SWIZZLE_BYTES[self.swizzle]
         return (
-            hopper.PanelTile(self.bm, self.bk, problem.a_mn_major, width),
-            hopper.PanelTile(self.bn, self.bk, problem.b_mn_major, width),
+            hopper.panel_tile(self.bm, self.bk, problem.a_mn_major, self.swizzle, self.multicast if self.swap else 1),
+            hopper.panel_tile(self.bn, self.bk, problem.b_mn_major, self.swizzle, 1 if self.swap else self.multicast),
         )
 
-    def reject(self, problem: Problem) -> Reason | None:
-        whole_slabs = self.bn % 64 == 0 or not problem.b_mn_major
-        return None if whole_slabs and all(tile.divides for tile in self._tiles(problem)) else Reason.DIVISIBILITY
+    def reject_tiling(self) -> Reason | None:
+        whole_patches = self.bm % 8 == 0 and self.bn % (8 if self.swap else 16) == 0
+        return None if whole_patches and self._cluster <= hopper.MAX_CLUSTER else Reason.DIVISIBILITY
+
+    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        tiles = self._tiles(problem)
+        long = tiles[self.swap]
+        if (long.mn_major and long.side % 64) or not hopper.share_a_stage(*tiles):
+            return Reason.DIVISIBILITY
+        return Reason.WORKSPACE if hopper.too_large(repack_for(problem), gpu) else None
 
     def footprint(self, problem: Problem) -> Footprint:
-        stage_bytes = 2 * (self.bm + self.bn) * self.bk + hopper.BARRIER_BYTES
-        slack_bytes = (64 * self._consumers - self.bn) * hopper.SWIZZLE_BYTES[self.swizzle]
-        quads = ceil_div(self.bm // 8, self.split) * self.split if self.split > 1 else 0
-        shared_bytes = self.stages * stage_bytes + slack_bytes + quads * 128 * self._consumers * 16
-        return Footprint(128 * self._consumers + 32, shared_bytes, self.bm // 2 + 20)
-
-    def work(self, problem: Problem) -> Work:
-        slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
-        adding_cycles = 700 + 60 * self.split + self.bm * self.bn / 16 if self.split > 1 else 0
-        rereads_b = problem.m > self.bm
-        return Work(
-            tiles=ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn) * self.split,
-            steps=slices * self.bk // 16,
-            step_cycles=hopper.step_cycles(self._consumers, self.bm, self.bm + self.bn) + 1200 / self.bk,
-            step_bytes=32 * (self.bm + self.bn),
-            steps_in_flight=(self.stages - 0.7) * self.bk / 16,
-            tile_cycles=200 + self.bm * self.bn / 10 / self.split + adding_cycles,
-            cluster=self.split,
-            handicap=(1.0 if self.swizzle == "128B" else 1.04) * (1.04 if rereads_b and self.evict_first else 1.0),
+        rows, columns = self._result
+        stage_bytes = 2 * (rows + columns) * self.bk + hopper.BARRIER_BYTES
+        slack_bytes = (64 * self._consumers - rows) * 128
+        inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self.split) * (self.split - 1) * 512 + 8
+        return Footprint(
+            128 * self._consumers + 32, self.stages * stage_bytes + slack_bytes + inbox_bytes, columns // 2 + 20
         )
+
+    def work(self, problem: Problem, gpu: Gpu) -> Work:
+        (rows, columns), (a, b), repack = self._result, self._tiles(problem), repack_for(problem)
+        slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
+        adding_cycles = 400 + 30 * self.split + rows * columns / 16 if self.split > 1 else 0
+        rereads = (problem.m if self.swap else problem.n) > columns
+        return Work(
+            blocks=ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1]) * self._cluster,
+            steps=slices * self.bk // 16,
+            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + 1200 / self.bk,
+            step_bytes=a.fetch_cost(repack, "a") + b.fetch_cost(repack, "b"),
+            steps_in_flight=(self.stages - 0.7) * self.bk / 16,
+            tile_cycles=200 + rows * columns / 10 / self.split + adding_cycles,
+            cluster=self._cluster,
+            handicap=1.04 if rereads == bool(self.evict_first) else 1.0,
+            other_launches=bool(repack.operands),
+            other_bytes=2 * repack.copied_bytes,
+        )
+
+    def behaviour(self, problem: Problem) -> Hashable:
+        widths = tuple(tile.width_bytes for tile in self._tiles(problem))
+        return self.family, *(vars(self) | {"swizzle": widths}).values()
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
-        return {"wgmma_n": self.bm, "swizzle_bytes": hopper.SWIZZLE_BYTES[self.swizzle]}
+        a, b = self._tiles(problem)
+        widths: dict[str, Knob] = {"wgmma_n": self._result[1], "a_width": a.width_bytes, "b_width": b.width_bytes}
+        return widths | repack_for(problem).constants
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
-        footprint = self.footprint(problem)
-        a, b = self._tiles(problem)
-        output = Scalar("pointer", "c"), Scalar("i64", "ldc")
-        return single_launch(
+        (a, b), repack, footprint = self._tiles(problem), repack_for(problem), self.footprint(problem)
+        gemm = step(
+            "gemm",
             gpu,
-            blocks=("mul", tile_count(self.bm, self.bn), self.split),
+            blocks=("mul", tile_count(*self._span), self._cluster),
             threads=footprint.threads,
-            cluster=self.split,
+            cluster=self._cluster,
             shared_bytes=footprint.shared_bytes,
-            arguments=(a.tensor_map(problem, "a"), b.tensor_map(problem, "b"), *output, *SIZES),
-            preconditions=(*hopper.operands_aligned(problem), *aligned(problem, "c", 1)),
+            arguments=(a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *OUTPUT, *SIZES),
         )
+        rules = *repack.preconditions, *output_aligned(problem)
+        return make_plan([*repack.steps(gpu), gemm], rules, repack.workspace_bytes)

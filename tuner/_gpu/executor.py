@@ -1,6 +1,7 @@
 """Runs a plan. It knows no family, so whatever was timed is launched the same way anywhere."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from ctypes import c_void_p
 from functools import partial
@@ -10,6 +11,7 @@ from tuner._gpu.driver import checked, cu, fail, libcuda
 from tuner._plan import ADDRESSES, Expr, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
+_ALONE = (1, 1, 1)
 _MAP_BYTES = 128
 _MAP_TYPES = {
     "bf16": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
@@ -45,12 +47,7 @@ class Launch:
         attributes: Sequence[Any] = (),
     ) -> None:
         self._arguments = arguments  # keeps alive what the pointers point at
-        self._config = config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = block
-        config.sharedMemBytes = shared_bytes
-        if attributes:
-            config.attrs, config.numAttrs = list(attributes), len(attributes)
+        self._config = config = _configure(grid, block, shared_bytes, attributes)
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         self._launch = partial(
             libcuda().cuLaunchKernelEx, c_void_p(config.getPtr()), c_void_p(int(function)), pointers, None
@@ -112,19 +109,37 @@ class LoadedPlan:
         self._plan = plan
         self._module = Module(cubin)
         self._steps = [(step, self._module.function(step.entry, step.shared_bytes)) for step in plan.steps]
+        self._cluster_sms = [_cluster_sms(step, function) for step, function in self._steps if step.cluster != _ALONE]
 
     def bind(self, symbols: Symbols) -> BoundPlan:
         if unmet := self._plan.unmet(symbols):
             raise ValueError(f"The kernel needs {unmet.describe(symbols)}.")
-        return BoundPlan(self._steps, symbols)
+        return BoundPlan(self._steps, {**symbols, "cluster_sms": min([symbols["sm_count"], *self._cluster_sms])})
 
     def close(self) -> None:
         self._module.close()
 
 
+def _configure(grid: Sequence[int], block: Sequence[int], shared_bytes: int, attributes: Sequence[Any]) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes = shared_bytes
+    if attributes:
+        config.attrs, config.numAttrs = list(attributes), len(attributes)
+    return config
+
+
+def _cluster_sms(step: Step, function: Any) -> int:
+    """A cluster cannot span GPCs, and their sizes differ from card to card, so only the driver knows."""
+    config = _configure(step.cluster, step.block, step.shared_bytes, _attributes(step)[:1])
+    clusters: int = checked(cu.cuOccupancyMaxActiveClusters(function, config))
+    return clusters * math.prod(step.cluster)
+
+
 def _attributes(step: Step) -> list[Any]:
     attributes = []
-    if step.cluster != (1, 1, 1):
+    if step.cluster != _ALONE:
         cluster = cu.CUlaunchAttribute()
         cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = step.cluster

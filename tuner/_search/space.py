@@ -13,8 +13,8 @@ from tuner._errors import InputError
 from tuner._files import data_directory, read_text
 from tuner._kernel import Knob
 
-# Every point is visited when pruning, at some 100,000 a second.
-MAX_POINTS = 500_000
+# At worst pruning visits every point, at some 100,000 a second.
+MAX_POINTS = 5_000_000
 
 Values: TypeAlias = Mapping[str, Sequence[Knob]]
 
@@ -32,6 +32,12 @@ class Grid:
 
     def points(self) -> Iterator[dict[str, Knob]]:
         return (dict(zip(self.values, point, strict=True)) for point in itertools.product(*self.values.values()))
+
+    def grouped_by(self, knobs: Collection[str]) -> Iterator[tuple[dict[str, Knob], "Grid"]]:
+        """Each combination of these knobs, with the grid of the others."""
+        chosen = Grid(self.family, {knob: values for knob, values in self.values.items() if knob in knobs})
+        rest = Grid(self.family, {knob: values for knob, values in self.values.items() if knob not in knobs})
+        return ((point, rest) for point in chosen.points())
 
 
 def load_space(domains: Mapping[str, Values], families: Sequence[str], path: Path | None = None) -> list[Grid]:

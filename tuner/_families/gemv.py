@@ -1,0 +1,76 @@
+"""The `gemv` family: a few rows of A against a B stored [N,K], with no staging. It runs on sm_80 and later."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.cost import Work
+from tuner._families.launch import CHUNK, PLAIN_ARGUMENTS, aligned, make_plan, output_aligned, step, tile_count
+from tuner._hardware import Gpu, ceil_div
+from tuner._kernel import Knob
+from tuner._plan import Plan, Precondition
+from tuner._problem import Problem
+
+# Every block reads all of A for a few rows of B, so a taller A would be most of the traffic.
+_MAX_M = 32
+
+
+@dataclass(frozen=True)
+class Gemv(Config):
+    bm: int
+    bn: int
+    bk: int = 128
+    warps: int = 8
+    evict_first: int = 1
+
+    family = "gemv"
+    tiling = frozenset({"bm", "bn", "warps"})
+    domains: ClassVar[Domains] = {
+        "bm": range(1, _MAX_M + 1),
+        "bn": range(1, 129),
+        "bk": range(1, 1025),
+        "warps": range(1, 33),
+        "evict_first": (0, 1),
+    }
+
+    @staticmethod
+    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+        if problem.m > _MAX_M or problem.a_mn_major or problem.b_mn_major:
+            return Reason.PROBLEM_SHAPE
+        return Reason.ALIGNMENT if problem.k % CHUNK else None
+
+    @property
+    def _patches(self) -> int:
+        return ceil_div(self.bn, 16) * self.bm // 8
+
+    def reject_tiling(self) -> Reason | None:
+        return Reason.DIVISIBILITY if self.bm % 8 or self.bn % 8 else None
+
+    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        return Reason.DIVISIBILITY if self.bk % 32 else None
+
+    def footprint(self, problem: Problem) -> Footprint:
+        registers = (self.bm + self.bn) * self.bk // 64 + 4 * self._patches + 16
+        return Footprint(32 * self.warps, self.warps * self._patches * 512, registers)
+
+    def work(self, problem: Problem, gpu: Gpu) -> Work:
+        rows = min(self.bm, problem.m) + self.bn
+        return Work(
+            blocks=ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
+            steps=ceil_div(problem.k, self.bk * self.warps) * self.bk * self.warps // 16,
+            step_cycles=rows / 2,
+            step_bytes=32 * rows,
+            steps_in_flight=self.bk * self.warps / 16 * 0.7,
+            tile_cycles=200,
+            handicap=1.0 if self.evict_first else 1.04,
+        )
+
+    def derived_constants(self, problem: Problem) -> dict[str, Knob]:
+        return {}
+
+    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+        threads, shared_bytes, _ = self.footprint(problem)
+        blocks = tile_count(self.bm, self.bn)
+        gemm = step("gemm", gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, arguments=PLAIN_ARGUMENTS)
+        rules = *aligned(problem, "a", CHUNK), *aligned(problem, "b", CHUNK), Precondition("k", multiple_of=CHUNK)
+        return make_plan([gemm], (*rules, *output_aligned(problem)))
