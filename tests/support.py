@@ -51,8 +51,6 @@ KNOBS = {
         "split_k": ["none", "none", "even", "stream"],
         "align": [8, 8, 64],
         "evict_first": ["none", "a", "b", "c"],
-        "snake_k": [0, 1],
-        "fixed_nk": [0],
     },
     "skinny": {
         "bm": [8, 16, 24, 32, 64, 96, 160, 256],
@@ -63,7 +61,7 @@ KNOBS = {
         "split": [1, 2, 3, 4, 7, 8],
         "evict_first": [0, 1],
         "swap": [0, 1],
-        "multicast": [1, 1, 2, 3, 4],
+        "multicast": [1, 1, 2, 3, 4, 8],
     },
     "gemv": {
         "bm": [8, 16, 24, 32],

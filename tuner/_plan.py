@@ -57,7 +57,7 @@ class TensorMap:
     address: Expr
     shape: tuple[Expr, ...]
     stride_bytes: tuple[Expr, ...]
-    box: tuple[int, ...]
+    box: tuple[Expr, ...]
     swizzle_bytes: int
     type: Literal["tensor_map"] = "tensor_map"
 

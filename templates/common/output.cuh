@@ -19,14 +19,22 @@ struct Output {
     constexpr int PIECE = COUNT < VECTOR ? COUNT : VECTOR;
     Element* to = data + row * ld + column;
 #pragma unroll
-    for (int i = 0; i < COUNT; i += PIECE) {
-      if (row >= rows || column + i >= columns) continue;
-      const u32* p = pairs + i / 2;
-      if constexpr (PIECE == 8) *(uint4*)(to + i) = {p[0], p[1], p[2], p[3]};
-      else if constexpr (PIECE == 4) *(uint2*)(to + i) = {p[0], p[1]};
-      else if constexpr (PIECE == 2) *(u32*)(to + i) = p[0];
-      else to[i] = (Element)(p[0] >> i % 2 * 16);
-    }
+    for (int i = 0; i < COUNT; i += PIECE)
+      store_if<PIECE>(row < rows && column + i < columns, to + i, pairs + i / 2, i % 2);
+  }
+
+  // A predicate, where `if` might give a branch, across which the compiler would overlap nothing.
+  template <int PIECE> static DEVICE void store_if(int inside, Element* to, const u32* p, int half) {
+#define IF_INSIDE(store) "{ .reg .pred inside; setp.ne.b32 inside, %0, 0; @inside " store "; }"
+    if constexpr (PIECE == 8)
+      asm volatile(IF_INSIDE("st.global.v4.b32 [%1], {%2, %3, %4, %5}") :: "r"(inside), "l"(to), "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]));
+    else if constexpr (PIECE == 4)
+      asm volatile(IF_INSIDE("st.global.v2.b32 [%1], {%2, %3}") :: "r"(inside), "l"(to), "r"(p[0]), "r"(p[1]));
+    else if constexpr (PIECE == 2)
+      asm volatile(IF_INSIDE("st.global.b32 [%1], %2") :: "r"(inside), "l"(to), "r"(p[0]));
+    else
+      asm volatile(IF_INSIDE("st.global.b16 [%1], %2") :: "r"(inside), "l"(to), "h"((Element)(p[0] >> 16 * half)));
+#undef IF_INSIDE
   }
 
   // BLOCKS blocks of 8 x 8, side by side, of which each lane holds a pair as the tensor cores leave it.

@@ -1,6 +1,7 @@
 // How a persistent grid shares out a product. Clusters take the first `whole` tiles in turn. The slices of K
 // in the other tiles, laid end to end, are cut into equal runs for the first `sharers` clusters.
 struct Schedule {
+  int M, N;
   u32 rows, columns, slices, whole, sharers;
 
   DEVICE u32 shared_slices() const { return (rows * columns - whole) * slices; }

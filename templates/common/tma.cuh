@@ -1,5 +1,5 @@
 // Tile loads and stores by the tensor memory accelerator (sm_90). Coordinates go contiguous dimension first,
-// and whatever lies past a matrix's edge arrives as zeros.
+// and whatever lies past a matrix's edge arrives as zeros, but several times slower than data.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
 DEVICE void tma_prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
@@ -28,14 +28,23 @@ template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH> struct PanelTile {
   static constexpr int PANEL_ROWS = MN_MAJOR ? DEPTH : SIDE, PANEL_BYTES = PANEL_ROWS * WIDTH;
   static constexpr int BYTES = 2 * SIDE * DEPTH, PANELS = BYTES / PANEL_BYTES, TRANSPOSED = MN_MAJOR;
 
-  // SHARERS blocks want this tile. Each fetches its `share` of every panel's rows for all of them.
-  template <int SHARERS, bool EVICT_FIRST>
+  // A tile that would cross the end of a side this long moves back over its neighbour, as far as TMA's alignment allows.
+  static DEVICE int inset(int start, int extent) { return max(0, min(start, (MN_MAJOR ? (extent + 7) / 8 * 8 : extent) - SIDE)); }
+
+  // What a load in SHARERS parts brings. The box has no more rows than the matrix; the tile's others hold
+  // rubbish, which reaches only results that are dropped.
+  template <int SHARERS> static DEVICE u32 loaded_bytes(int extent) {
+    return MN_MAJOR ? BYTES : 2 * DEPTH * SHARERS * min(SIDE / SHARERS, extent);
+  }
+
+  // Fetches one `share` in SHARERS of every panel's rows, for all the `peers` if MULTICAST.
+  template <int SHARERS, bool EVICT_FIRST, bool MULTICAST = (SHARERS > 1)>
   static DEVICE void load(u32 to, const TensorMap& map, u32 barrier, int mn, int k, int share = 0, u16 peers = 0) {
     const int row = share * (PANEL_ROWS / SHARERS);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      tma_load<(SHARERS > 1), EVICT_FIRST>(to + panel * PANEL_BYTES + row * WIDTH, map, barrier,
-                                           (MN_MAJOR ? mn : k) + panel * (WIDTH / 2), (MN_MAJOR ? k : mn) + row, peers);
+      tma_load<MULTICAST, EVICT_FIRST>(to + panel * PANEL_BYTES + row * WIDTH, map, barrier,
+                                       (MN_MAJOR ? mn : k) + panel * (WIDTH / 2), (MN_MAJOR ? k : mn) + row, peers);
   }
 
   // The bytes from the tile's start to its `slab`th 64 rows, and to its `step`th 16 of K.

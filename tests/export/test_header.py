@@ -80,7 +80,7 @@ def launch_numbers(plan, symbols):
                 continue
             yield from (3, evaluate(argument.address, symbols), DTYPES.index(argument.dtype), argument.swizzle_bytes)
             for size, box, stride in zip(argument.shape, argument.box, (*argument.stride_bytes, 0), strict=True):
-                yield from (evaluate(size, symbols), box, evaluate(stride, symbols))
+                yield from (evaluate(x, symbols) for x in (size, box, stride))
 
 
 def mostly(usual, *others):

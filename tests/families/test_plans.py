@@ -69,16 +69,16 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
     free = symbols["workspace"]
     for operand, size, tensor_map in zip("abc", problem.operand_bytes, maps, strict=False):
         assert 2 * tensor_map.box[0] == tensor_map.swizzle_bytes
-        assert max(tensor_map.box) <= 256
+        assert 0 < evaluate(tensor_map.box[1], symbols) <= 256
         address, stride, columns, rows = (
             evaluate(x, symbols) for x in (tensor_map.address, *tensor_map.stride_bytes, *tensor_map.shape)
         )
         assert address % 16 == stride % 16 == 0
-        assert 2 * columns * rows == size
+        assert stride == 2 * columns
         if address == symbols[operand]:
-            assert stride == 2 * columns
+            assert stride * rows == size
         else:
-            assert stride >= 2 * columns
+            assert stride * rows >= size
             assert address >= free
             free = address + stride * rows
     assert free <= symbols["workspace"] + evaluate(plan.workspace_bytes, symbols)
@@ -90,13 +90,6 @@ def test_a_copied_operand_may_lie_anywhere():
     assert [step.entry for step in plan.steps] == ["repack", "gemm"]
     assert plan.unmet(symbols | {"b": 2, "ldb": 77}) is None
     assert plan.unmet(symbols | {"a": 2}) is not None
-
-
-@pytest.mark.parametrize(("change", "admitted"), [({"m": 8}, True), ({"n": 56}, False), ({"k": 56}, False)])
-def test_a_kernel_with_n_and_k_compiled_in_takes_no_others(change, admitted):
-    problem = make_problem((64, 64, 64))
-    plan = Wgmma(128, 64, fixed_nk=1).plan(problem, GPU)
-    assert (plan.unmet(dense_symbols(problem, 132) | ADDRESSES | change) is None) == admitted
 
 
 @pytest.mark.parametrize(

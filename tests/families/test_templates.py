@@ -18,7 +18,7 @@ CHANGES = {
     Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2): {
         "bm": [64], "bn": [48], "bk": [128], "stages": [3], "unroll": [2], "swizzle": ["64B", "32B"], "raster": [4],
         "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4], "swap": [1], "overlap": ["defer", "pingpong"],
-        "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b", "c"], "snake_k": [1], "fixed_nk": [1],
+        "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b", "c"],
     },
     Skinny(16, 64, 64, 4, "128B", 1, 0): {
         "bm": [8], "bn": [40], "bk": [128], "stages": [3], "swizzle": ["64B"], "split": [2], "evict_first": [1],
@@ -58,7 +58,7 @@ def test_gemv_compiles_for_every_architecture(arch):
     assert kernel.cubin.startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize(("bm", "bn"), [(128, 256), (256, 192), (192, 192), (384, 128)])
+@pytest.mark.parametrize(("bm", "bn"), [(128, 256), (256, 192), (192, 192), (384, 112)])
 def test_a_block_starts_with_the_registers_that_its_warpgroups_will_claim(bm, bn):
     """ptxas accepts budgets that add up to more, and such a kernel waits for ever."""
     config, problem = Wgmma(bm, bn, 64, 3, 1, "128B", 8, 1, 1, 1), make_problem((4096, 4096, 4096))

@@ -87,7 +87,7 @@ def test_k_shared_between_clusters_is_right(bench, gpu, shape):
         pytest.skip("needs Hopper")
     problem = make_problem(shape, layout="tn")
     configs = [
-        Wgmma(128, 128, cluster_m=cluster, cluster_n=cluster, swap=swap, overlap=overlap, split_k=split, fixed_nk=swap)
+        Wgmma(128, 128, cluster_m=cluster, cluster_n=cluster, swap=swap, overlap=overlap, split_k=split)
         for split in ("even", "stream")
         for cluster, swap, overlap in ((1, 0, "none"), (2, 0, "defer"), (1, 1, "defer"))
     ]

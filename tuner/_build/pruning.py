@@ -51,7 +51,7 @@ def _survey_family(family: type[Config], grids: list[Grid], problem: Problem, ta
             if reason := typical.reject_tiling():
                 found.pruned[reason.value] += rest.size
             else:
-                tilings.append((_estimate_us(typical, problem, target), tiling, rest))
+                tilings.append((_tiling_estimate_us(typical, problem, target), tiling, rest))
     seen: set[Hashable] = set()
     kept = 0
     for _, tiling, rest in sorted(tilings, key=lambda entry: entry[0]):
@@ -99,6 +99,13 @@ def reject_compiled(report: Report, footprint: Footprint, target: Target) -> Rea
     if target.gpu.resident_blocks(footprint.threads, report.registers, shared_bytes) == 0:
         return Reason.OCCUPANCY
     return None
+
+
+def _tiling_estimate_us(typical: Config, problem: Problem, target: Target) -> float:
+    """As if its pipeline were as deep as shared memory allows."""
+    work = typical.work(problem, target.gpu)
+    deep = work._replace(steps_in_flight=0.7 * target.shared_bytes / work.step_bytes)
+    return estimate_us(deep, 1, problem, target.gpu)
 
 
 def _estimate_us(config: Config, problem: Problem, target: Target) -> float:

@@ -208,7 +208,7 @@ static inline void gt__resolve(gt__launch* launch, const gt__step* step, const i
     value->value = gt__evaluate(argument->value, symbols);
     for (side = 0; side < argument->rank && side < GT__MAX_RANK; ++side) {
       value->shape[side] = (cuuint64_t)gt__evaluate(argument->shape[side], symbols);
-      value->box[side] = (cuuint32_t)argument->box[side];
+      value->box[side] = (cuuint32_t)gt__evaluate(argument->box[side], symbols);
       if (side + 1 < argument->rank) value->stride_bytes[side] = (cuuint64_t)gt__evaluate(argument->stride_bytes[side], symbols);
     }
   }
@@ -302,7 +302,7 @@ static inline CUresult gt__encode(CUtensorMap* map, const gt__argument* argument
       (cuuint32_t)argument->rank, (void*)(uintptr_t)value->value, value->shape, value->stride_bytes, value->box, ones,
       CU_TENSOR_MAP_INTERLEAVE_NONE,
       width == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 static inline CUresult gt__run(CUfunction function, const gt__step* step, const int64_t* symbols, CUstream stream) {

@@ -129,8 +129,8 @@ class _Tables:
             self._add("argument", kind, self._node(argument.value), 0, 0, 0, [], [], [])
             return
         style = _name("GT_", argument.dtype, list(ELEMENT_BYTES)), int(argument.swizzle_bytes), len(argument.shape)
-        sizes = (list(map(self._node, part)) for part in (argument.shape, argument.stride_bytes))
-        self._add("argument", kind, self._node(argument.address), *style, *sizes, _numbers(*argument.box))
+        sizes = (list(map(self._node, part)) for part in (argument.shape, argument.stride_bytes, argument.box))
+        self._add("argument", kind, self._node(argument.address), *style, *sizes)
 
 
 def _plural(name: str) -> str:

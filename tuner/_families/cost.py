@@ -11,9 +11,14 @@ _MEMORY_LATENCY_US = 0.55
 _MEMORY_EFFICIENCY = 0.92
 _LOADED_CLOCK = 0.87  # the share of the boost clock that busy tensor cores keep
 _FEED_BYTES_PER_CYCLE = 56  # from L2 into one SM
+_REREAD_BYTES_PER_CYCLE = 56  # for each SM; second reads of a line get in the way of first ones
 _FETCH_CYCLES_PER_BYTE = 0.002  # bytes from L2 cost power, and so clock, even when they arrive in time
-_WIDE_CLUSTER_SMS = 0.91  # clusters cannot span GPCs, so those above two blocks leave SMs idle
+# The share of the SMs that clusters of each size can fill, since none can span GPCs.
+_CLUSTER_SMS = {1: 1.0, 2: 1.0, 3: 0.89, 4: 0.91, 5: 0.84, 6: 0.78, 7: 0.8, 8: 0.91}
 _SHARPNESS = 5  # of the norm that blends the limits: near a tie, both cost time
+
+# The handicap of a config that can at best match a simpler one.
+NO_BETTER = 1.2
 
 
 class Work(NamedTuple):
@@ -23,7 +28,9 @@ class Work(NamedTuple):
     # A step is 16 of K.
     steps: int
     step_cycles: float
-    step_bytes: float
+    step_bytes: int
+    # Its part of what is read from L2, which multicast makes less than what it receives.
+    step_l2_bytes: float
     steps_in_flight: float
     tile_cycles: float
     cluster: int = 1
@@ -36,7 +43,7 @@ class Work(NamedTuple):
 
 
 def usable_sms(gpu: Gpu, cluster: int) -> int:
-    return int(gpu.sm_count * _WIDE_CLUSTER_SMS) if cluster > 2 else gpu.sm_count
+    return int(gpu.sm_count * _CLUSTER_SMS[cluster])
 
 
 def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) -> float:
@@ -46,9 +53,12 @@ def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) ->
     cycles_per_us = gpu.clock_mhz * _LOADED_CLOCK
 
     step_cycles = max(work.step_cycles, work.step_bytes / _FEED_BYTES_PER_CYCLE)
-    busy = turns * work.steps * (step_cycles + work.step_bytes * _FETCH_CYCLES_PER_BYTE) / cycles_per_us
+    busy = turns * work.steps * (step_cycles + work.step_l2_bytes * _FETCH_CYCLES_PER_BYTE) / cycles_per_us
     waiting = waves * work.steps / work.steps_in_flight * _MEMORY_LATENCY_US
-    streaming = sum(problem.operand_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
+    a_bytes, b_bytes, c_bytes = problem.operand_bytes
+    reread_bytes = max(0, work.blocks * work.steps * work.step_l2_bytes - a_bytes - b_bytes)
+    streaming = (a_bytes + b_bytes + c_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
+    streaming += reread_bytes / (gpu.sm_count * _REREAD_BYTES_PER_CYCLE * cycles_per_us)
     limit: float = (busy**_SHARPNESS + waiting**_SHARPNESS + streaming**_SHARPNESS) ** (1 / _SHARPNESS)
     launch_us = _LAUNCH_US if resident_blocks > together else _CROWDED_LAUNCH_US
     others_us = work.other_launches * _CROWDED_LAUNCH_US + work.other_bytes / (gpu.memory_gbps * 1e3)

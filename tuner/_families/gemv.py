@@ -60,6 +60,7 @@ class Gemv(Config):
             steps=ceil_div(problem.k, self.bk * self.warps) * self.bk * self.warps // 16,
             step_cycles=rows / 2,
             step_bytes=32 * rows,
+            step_l2_bytes=32 * (self.bn + min(self.bm, problem.m) / 2),  # L1 catches some of A
             steps_in_flight=self.bk * self.warps / 16 * 0.7,
             tile_cycles=200,
             handicap=1.0 if self.evict_first else 1.04,

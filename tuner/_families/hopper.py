@@ -7,13 +7,14 @@ from tuner._families.config import Reason
 from tuner._families.launch import stored_shape
 from tuner._families.repack import LINE, Repack, Source
 from tuner._hardware import HOPPER, Gpu
-from tuner._plan import TensorMap
+from tuner._plan import Expr, TensorMap
 from tuner._problem import Problem
 
 SWIZZLE_BYTES = {"32B": 32, "64B": 64, "128B": 128}
 BARRIER_BYTES = 16  # for each stage
 MAX_CLUSTER = 8
 _MAX_BOX = 256
+_SIDES = {"a": "m", "b": "n"}
 _REPACK_MEMORY_SHARE = 1 / 32
 _STRADDLING_COST = 1.5  # of a row of a box that lies across two cache lines
 
@@ -44,13 +45,17 @@ class PanelTile(NamedTuple):
         return self.depth if self.mn_major else self.side
 
     def tensor_map(self, repack: Repack, operand: str) -> TensorMap:
-        return panel_map(repack.problem, operand, repack.source(operand), self.width_bytes, self.rows // self.sharers)
+        rows: Expr = self.rows // self.sharers
+        if not self.mn_major:
+            rows = "min", rows, _SIDES[operand]
+        return panel_map(repack.problem, operand, repack.source(operand), self.width_bytes, rows)
 
     def fetch_cost(self, repack: Repack, operand: str) -> float:
-        """For 16 of K, in bytes of whole cache lines. Multicast saves L2 some work, but not the SM."""
+        """For 16 of K, in bytes of whole cache lines."""
         straddles = operand not in repack.operands and getattr(repack.problem, f"ld{operand}") % LINE
         narrow = 1 + (128 / self.width_bytes - 1) / 3
-        return 32 * self.side * narrow * (_STRADDLING_COST if straddles else 1) * (0.7 + 0.3 / self.sharers)
+        side: int = self.side if self.mn_major else min(self.side, getattr(repack.problem, _SIDES[operand]))
+        return 32 * side * narrow * (_STRADDLING_COST if straddles else 1)
 
 
 def panel_tile(side: int, depth: int, mn_major: bool, swizzle: str, sharers: int = 1) -> PanelTile:
@@ -72,11 +77,11 @@ def share_a_stage(*tiles: PanelTile) -> bool:
     )
 
 
-def panel_map(problem: Problem, operand: str, source: Source, width_bytes: int, rows: int) -> TensorMap:
+def panel_map(problem: Problem, operand: str, source: Source, width_bytes: int, rows: Expr) -> TensorMap:
     return TensorMap(
         dtype=problem.out_dtype if operand == "c" else problem.dtype,
         address=source.address,
-        shape=stored_shape(problem, operand),
+        shape=(source.columns, stored_shape(problem, operand)[1]),
         stride_bytes=(("mul", source.ld, 2),),
         box=(width_bytes // 2, rows),
         swizzle_bytes=width_bytes,

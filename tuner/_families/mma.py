@@ -83,6 +83,7 @@ class Mma(Config):
             steps=ceil_div(problem.k, self.bk) * self.bk // 16,
             step_cycles=max(multiplying, reading + copying) + 0.3 * (reading + copying) + 1000 / self.bk,
             step_bytes=32 * (self.bm + self.bn),
+            step_l2_bytes=32 * (min(self.bm, problem.m) + min(self.bn, problem.n)),
             steps_in_flight=slices_in_flight * self.bk / 16,
             tile_cycles=1000 + self.bm * self.bn / 8,
             handicap=1.1 if cramped else 1.0,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tuner._families.launch import CHUNK, MAX_COUNT, aligned, step, stored_shape
 from tuner._hardware import Gpu
 from tuner._kernel import Knob
-from tuner._plan import Expr, Precondition, Scalar, Step
+from tuner._plan import Expr, Precondition, Scalar, Step, evaluate
 from tuner._problem import Problem
 
 LINE = 64  # elements in a 128-byte cache line
@@ -20,6 +20,8 @@ class Source(NamedTuple):
 
     address: Expr
     ld: Expr
+    # A copy counts its padding of zeros, since TMA reads those faster than it makes its own.
+    columns: Expr
 
 
 class Repack(NamedTuple):
@@ -29,7 +31,7 @@ class Repack(NamedTuple):
 
     @property
     def copied_bytes(self) -> int:
-        return sum(self.problem.operand_bytes["ab".index(operand)] for operand in self.operands)
+        return _copied_bytes(self)
 
     @property
     def workspace_bytes(self) -> Expr:
@@ -49,9 +51,10 @@ class Repack(NamedTuple):
 
     def source(self, operand: str) -> Source:
         if operand not in self.operands:
-            return Source(operand, f"ld{operand}")
+            return Source(operand, f"ld{operand}", stored_shape(self.problem, operand)[0])
         before = self._replace(operands=self.operands.partition(operand)[0])
-        return Source(("add", "workspace", before.workspace_bytes), ("mul", self._pitch(operand), CHUNK))
+        ld: Expr = "mul", self._pitch(operand), CHUNK
+        return Source(("add", "workspace", before.workspace_bytes), ld, ld)
 
     def steps(self, gpu: Gpu) -> list[Step]:
         if not self.operands:
@@ -68,9 +71,9 @@ class Repack(NamedTuple):
         return [step("repack", gpu, blocks=("add", blocks[0], blocks[1]), threads=_THREADS, arguments=arguments)]
 
     def _pitch(self, operand: str) -> Expr:
-        """In chunks. Rows fill whole cache lines, unless they are so short that this would mostly add padding."""
+        """In chunks. Rows fill whole cache lines, or the least of TMA's narrower panels that holds them."""
         columns = stored_shape(self.problem, operand)[0]
-        unit = LINE if getattr(self.problem, columns) > LINE // 2 else CHUNK
+        unit = next((width for width in (16, 32) if getattr(self.problem, columns) <= width), LINE)
         return "mul", ("ceil_div", columns, unit), unit // CHUNK
 
     def _chunks(self, operand: str) -> Expr:
@@ -78,6 +81,11 @@ class Repack(NamedTuple):
 
     def _bytes(self, operand: str) -> Expr:
         return "mul", ("ceil_div", self._chunks(operand), _ALIGNMENT_BYTES // 16), _ALIGNMENT_BYTES
+
+
+@lru_cache(maxsize=16)
+def _copied_bytes(repack: Repack) -> int:
+    return evaluate(repack.workspace_bytes, {size: getattr(repack.problem, size) for size in "mnk"})
 
 
 @lru_cache(maxsize=16)

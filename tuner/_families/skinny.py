@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tuner._families import hopper
 from tuner._families.config import Config, Domains, Footprint, Reason
-from tuner._families.cost import Work
+from tuner._families.cost import NO_BETTER, Work
 from tuner._families.launch import OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
 from tuner._families.repack import repack_for
 from tuner._hardware import Gpu, ceil_div
@@ -41,7 +41,7 @@ class Skinny(Config):
         "split": range(1, hopper.MAX_CLUSTER + 1),
         "evict_first": (0, 1),
         "swap": (0, 1),
-        "multicast": range(1, 5),
+        "multicast": range(1, hopper.MAX_CLUSTER + 1),
     }
 
     @staticmethod
@@ -69,8 +69,8 @@ class Skinny(Config):
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
         return (
-            hopper.panel_tile(self.bm, self.bk, problem.a_mn_major, self.swizzle, self.multicast if self.swap else 1),
-            hopper.panel_tile(self.bn, self.bk, problem.b_mn_major, self.swizzle, 1 if self.swap else self.multicast),
+            hopper.panel_tile(self.bm, self.bk, problem.a_mn_major, self.swizzle),
+            hopper.panel_tile(self.bn, self.bk, problem.b_mn_major, self.swizzle),
         )
 
     def reject_tiling(self) -> Reason | None:
@@ -97,16 +97,19 @@ class Skinny(Config):
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), repack_for(problem)
         slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
         adding_cycles = 400 + 30 * self.split + rows * columns / 16 if self.split > 1 else 0
-        rereads = (problem.m if self.swap else problem.n) > columns
+        costs = a.fetch_cost(repack, "a"), b.fetch_cost(repack, "b")
+        short_side, short = (problem.m, a) if self.swap else (problem.n, b)
+        oversized = not short.mn_major and columns - (8 if self.swap else 16) >= short_side
         return Work(
             blocks=ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1]) * self._cluster,
             steps=slices * self.bk // 16,
             step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + 1200 / self.bk,
-            step_bytes=a.fetch_cost(repack, "a") + b.fetch_cost(repack, "b"),
+            step_bytes=32 * (rows + columns),
+            step_l2_bytes=costs[self.swap] + costs[1 - self.swap] / self.multicast,
             steps_in_flight=(self.stages - 0.7) * self.bk / 16,
             tile_cycles=200 + rows * columns / 10 / self.split + adding_cycles,
             cluster=self._cluster,
-            handicap=1.04 if rereads == bool(self.evict_first) else 1.0,
+            handicap=(1.05 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
             other_launches=bool(repack.operands),
             other_bytes=2 * repack.copied_bytes,
         )

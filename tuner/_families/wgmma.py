@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from tuner._families import hopper
 from tuner._families.config import Config, Domains, Footprint, Reason
-from tuner._families.cost import Work, usable_sms
+from tuner._families.cost import NO_BETTER, Work, usable_sms
 from tuner._families.launch import CHUNK, MAX_COUNT, OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
 from tuner._families.repack import LINE, Repack, Source, repack_for
 from tuner._families.schedule import SPLITS, busiest, make_schedule, partial_slots
@@ -20,6 +20,7 @@ _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that 
 # setmaxnreg's budgets for the producer and each consumer. Their sum must not pass what the block starts with.
 _REGISTER_BUDGETS = {2: (40, 232), 3: (32, 160)}
 _OVERHEAD_REGISTERS = 26
+_DEFERRING_REGISTERS = 14
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
 
@@ -40,8 +41,6 @@ class Wgmma(Config):
     split_k: str = "none"
     align: int = CHUNK
     evict_first: str = "none"
-    snake_k: int = 0
-    fixed_nk: int = 0
 
     family = "wgmma"
     tiling = frozenset({"bm", "bn", "cluster_m", "cluster_n", "swap", "overlap", "split_k"})
@@ -62,8 +61,6 @@ class Wgmma(Config):
         "split_k": SPLITS,
         "align": (CHUNK, LINE),
         "evict_first": ("none", "a", "b", "c"),
-        "snake_k": (0, 1),
-        "fixed_nk": (0, 1),
     }
 
     unsuited = staticmethod(hopper.unsuited)
@@ -92,7 +89,8 @@ class Wgmma(Config):
     @property
     def _registers(self) -> int:
         accumulators = self.bm * self.bn // (128 * self._team)
-        return accumulators + (accumulators // 2 if self.overlap == "defer" else 0) + _OVERHEAD_REGISTERS
+        deferred = accumulators // 2 + _DEFERRING_REGISTERS if self.overlap == "defer" else 0
+        return accumulators + deferred + _OVERHEAD_REGISTERS
 
     @property
     def _budgets(self) -> tuple[int, int]:
@@ -157,14 +155,15 @@ class Wgmma(Config):
             blocks=load.clusters * self._cluster,
             steps=load.slices * self.bk // 16,
             step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.1 if lonely else 1),
-            step_bytes=a.fetch_cost(repack, "a") + b.fetch_cost(repack, "b"),
+            step_bytes=32 * (rows + columns),
+            step_l2_bytes=a.fetch_cost(repack, "a") / self.cluster_n + b.fetch_cost(repack, "b") / self.cluster_m,
             steps_in_flight=(self.stages - 1.5) * self.bk / 16,
             tile_cycles=stores * (300 + area / per_cycle),
             cluster=self._cluster,
             persistent=True,
-            handicap=1.02 if self.overlap != "none" and not hidden else 1.0,
+            handicap=NO_BETTER if self.overlap != "none" and not hidden else 1.0,
             other_launches=bool(repack.operands) + (self.split_k != "none"),
-            other_bytes=2 * repack.copied_bytes + 8 * area * self._cluster * load.partials,
+            other_bytes=2 * repack.copied_bytes + 12 * area * self._cluster * load.partials,
         )
 
     def behaviour(self, problem: Problem) -> Hashable:
@@ -186,8 +185,6 @@ class Wgmma(Config):
             "consumer_registers": self._budgets[1],
             "store_panel": self._store_panel(problem),
             "store_by_hand": int(self._stores_by_hand(problem)),
-            "fixed_n": problem.n * self.fixed_nk,
-            "fixed_k": problem.k * self.fixed_nk,
             "reduce_batch": 16 if self._tile_count(problem) * self._cluster <= 16 else 4,
         }
 
@@ -196,7 +193,7 @@ class Wgmma(Config):
             return OUTPUT
         panel = self._store_panel(problem)
         width_bytes, rows = (128, panel) if self.swap else (2 * panel, 64)
-        return (hopper.panel_map(problem, "c", Source("c", "ldc"), width_bytes, rows),)
+        return (hopper.panel_map(problem, "c", Source("c", "ldc", "n"), width_bytes, rows),)
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, cluster = self._tiles(problem), self._repack(problem), self._cluster
@@ -217,8 +214,6 @@ class Wgmma(Config):
         )
         steps = [*repack.steps(gpu), gemm]
         rules = [Precondition(tiles, maximum=MAX_COUNT), *repack.preconditions, *output_aligned(problem)]
-        if self.fixed_nk:
-            rules += (Precondition(x, minimum=getattr(problem, x), maximum=getattr(problem, x)) for x in "nk")
         if splits:
             elements = cluster * self.bm * self.bn
             blocks: Expr = "max", ("mul", schedule.shared, elements // _PATCH_ELEMENTS), 1

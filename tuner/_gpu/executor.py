@@ -160,11 +160,11 @@ def _encode(argument: TensorMap, symbols: Symbols) -> Any:
             evaluate(argument.address, symbols),
             [cu.cuuint64_t(evaluate(size, symbols)) for size in argument.shape],
             [cu.cuuint64_t(evaluate(stride, symbols)) for stride in argument.stride_bytes],
-            [cu.cuuint32_t(side) for side in argument.box],
+            [cu.cuuint32_t(evaluate(side, symbols)) for side in argument.box],
             [cu.cuuint32_t(1)] * len(argument.box),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             _SWIZZLES[argument.swizzle_bytes],
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
