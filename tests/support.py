@@ -50,7 +50,7 @@ KNOBS = {
         "overlap": ["none", "defer", "pingpong", "pingpong"],
         "split_k": ["none", "none", "even", "stream"],
         "align": [8, 8, 64],
-        "evict_first": ["none", "a", "b", "c"],
+        "evict_first": ["none", "a", "b"],
     },
     "skinny": {
         "bm": [8, 16, 24, 32, 64, 96, 160, 256],

@@ -1,7 +1,7 @@
 // Writes C through shared memory, a chunk at a time: a warpgroup's 64 rows of the result by up to 64 of its
 // COLUMNS. Each of BUFFERS buffers holds a chunk the way up that C has it, in swizzled panels. TMA empties a buffer
 // while the warpgroup goes on; where C's rows are too unaligned for TMA, the warpgroup does so BY_HAND.
-template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAND, bool EVICT_FIRST> struct StagedStore {
+template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAND> struct StagedStore {
   static constexpr int WIDTH = SWAPPED ? 128 : 2 * PANEL_COLUMNS;  // the bytes in a panel's row
   static constexpr int BUFFER_BYTES = 128 * (COLUMNS < 64 && !BY_HAND ? COLUMNS : 64), BYTES = BUFFERS * BUFFER_BYTES;
   u32 base, next = 0;
@@ -37,7 +37,7 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
     if (threadIdx.x % 128 != 0) return;
 #pragma unroll
     for (int column = 0; column < columns; column += PANEL_COLUMNS)
-      tma_store<EVICT_FIRST>(c, buffer + 128 * column, n + (SWAPPED ? 0 : column), m + (SWAPPED ? column : 0));
+      tma_store(c, buffer + 128 * column, n + (SWAPPED ? 0 : column), m + (SWAPPED ? column : 0));
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
   }
 

@@ -7,19 +7,19 @@ DEVICE void tma_prefetch(const TensorMap& map) { asm volatile("prefetch.tensorma
 // `peers` is the mask of cluster ranks that receive the box, each at the same address.
 template <bool MULTICAST, bool EVICT_FIRST>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int inner, int outer, u16 peers) {
-  if constexpr (MULTICAST)
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 ".L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5, %6;"
-                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "h"(peers), "l"(l2_policy<EVICT_FIRST>()) : "memory");
-  else
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1, {%3, %4}], [%2], %5;"
-                 :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "l"(l2_policy<EVICT_FIRST>()) : "memory");
+#define LOAD(options, extras) \
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" options " [%0], [%1, {%3, %4}], [%2]" extras ";" \
+               :: "r"(to), "l"(&map), "r"(barrier), "r"(inner), "r"(outer), "h"(peers), "l"(evict_first_policy()) : "memory")
+  if constexpr (MULTICAST && EVICT_FIRST) LOAD(".multicast::cluster.L2::cache_hint", ", %5, %6");
+  else if constexpr (MULTICAST) LOAD(".multicast::cluster", ", %5");
+  else if constexpr (EVICT_FIRST) LOAD(".L2::cache_hint", ", %6");
+  else LOAD("", "");
+#undef LOAD
 }
 
-template <bool EVICT_FIRST> DEVICE void tma_store(const TensorMap& map, u32 from, int inner, int outer) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;"
-               :: "l"(&map), "r"(from), "r"(inner), "r"(outer), "l"(l2_policy<EVICT_FIRST>()) : "memory");
+DEVICE void tma_store(const TensorMap& map, u32 from, int inner, int outer) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
+               :: "l"(&map), "r"(from), "r"(inner), "r"(outer) : "memory");
 }
 
 // SIDE x DEPTH elements of an operand as TMA writes them and wgmma reads them: panels whose rows are

@@ -18,7 +18,7 @@ CHANGES = {
     Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2): {
         "bm": [64], "bn": [48], "bk": [128], "stages": [3], "unroll": [2], "swizzle": ["64B", "32B"], "raster": [4],
         "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4], "swap": [1], "overlap": ["defer", "pingpong"],
-        "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b", "c"],
+        "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b"],
     },
     Skinny(16, 64, 64, 4, "128B", 1, 0): {
         "bm": [8], "bn": [40], "bk": [128], "stages": [3], "swizzle": ["64B"], "split": [2], "evict_first": [1],

@@ -60,7 +60,7 @@ class Wgmma(Config):
         "overlap": ("none", "defer", "pingpong"),
         "split_k": SPLITS,
         "align": (CHUNK, LINE),
-        "evict_first": ("none", "a", "b", "c"),
+        "evict_first": ("none", "a", "b"),
     }
 
     unsuited = staticmethod(hopper.unsuited)
