@@ -36,9 +36,11 @@ def entries(gpu, bench):
     """Real kernels and one real cuBLASLt algorithm. The times are made up, and generous."""
     mma = Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 128)
     skinny, wgmma = Skinny(16, 64, 128, 4, "128B", 2, 1), Wgmma(128, 128, 64, 4, 1, "128B", 8, 2, 1, 2)
+    three_launches = Wgmma(128, 64, cluster_m=2, cluster_n=2, split_k="stream")
     if gpu.arch != HOPPER:
-        skinny = wgmma = mma
+        skinny = wgmma = three_launches = mma
     configs = {make_problem((16, 4096, 4096)): skinny, make_problem((67, 35, 51), "fp16"): mma}
+    configs[make_problem((300, 301, 4099))] = three_launches
     configs |= {make_problem((256, 256, 256), dtype, layout): wgmma for dtype in ("bf16", "fp16") for layout in LAYOUTS}
     card = Card(gpu.name, gpu.sm_count)
     made = [

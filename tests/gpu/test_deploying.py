@@ -27,6 +27,7 @@ def test_the_cpp_example_runs_kernels_and_reports_the_rest(bundle, tmp_path):
     output("c++", "-O2", "-I", bundle, "-I", cuda_include(), "examples/gemm.cpp", driver, "-o", program)
     assert "tuned for M=16" in output(program, "16", "4096", "4096")
     assert "tuned for M=256" in output(program, "201", "256", "256")
+    assert "tuned for M=300" in output(program, "411", "301", "4099")
     assert "cuBLASLt won" in output(program, "16", "256", "7168")
     assert "Not tuned" in output(program, "1", "2", "3")
 

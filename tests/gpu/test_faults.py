@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 FAULTS = """
   await_previous_kernel();
   const bool leader = blockIdx.x == 0 && threadIdx.x == 0;
-  if (RASTER == 1) K -= 16;
+  if (RASTER == 1) feed.k_left -= 16;
   if (RASTER == 2) return;
   if (RASTER == 3 && leader) c_data[M * ldc] = 0;
   if (RASTER == 4 && leader) c_data[1ll << 44] = 0;

@@ -64,6 +64,15 @@ def test_views_are_right_by_kernel_or_by_fallback(table, offset, padding, server
     assert served_by(table) == {server}
 
 
+def test_a_plan_of_several_launches_follows_its_operands_and_workspace(table):
+    kept = []
+    for m in (300, 300, 155):
+        a, b = randn(m, 4099), randn(4099, 301, "t")
+        kept.append((a, b, torch.empty(1 << 24, device="cuda")))  # takes the place of the last workspace
+        assert_product(table.matmul(a, b), a, b)
+    assert (served_by(table), table.misses) == ({"BoundPlan"}, {})
+
+
 def test_out_may_be_an_input(table):
     a, b = randn(256, 256), randn(256, 256)
     original = a.clone()
@@ -97,7 +106,11 @@ def test_cublaslts_algorithm_is_used_only_under_the_version_that_offered_it(tabl
         assert (served_by(subject), subject.misses) == ({server}, {})
 
 
-@pytest.mark.parametrize("shape", ["16, 4096, 4096", "16, 256, 7168", "16, 24, 64"], ids=["kernel", "cublaslt", "miss"])
+@pytest.mark.parametrize(
+    "shape",
+    ["16, 4096, 4096", "300, 301, 4099", "16, 256, 7168", "16, 24, 64"],
+    ids=["kernel", "workspace", "cublaslt", "miss"],
+)
 def test_the_first_call_of_a_process_can_be_captured_on_a_side_stream(bundle, shape):
     code = f"""
 import torch
@@ -115,9 +128,9 @@ for _ in range(2):
     assert done.returncode == 0, done.stderr[-2000:]
 
 
-@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (256, 7168)])
-def test_threads_on_their_own_streams_do_not_disturb_each_other(table, n, k):
-    pairs = [(randn(16, k), randn(k, n, "t")) for _ in range(4)]
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 4096, 4096), (300, 301, 4099), (16, 256, 7168)])
+def test_threads_on_their_own_streams_do_not_disturb_each_other(table, m, n, k):
+    pairs = [(randn(m, k), randn(k, n, "t")) for _ in range(4)]
     expected = [table.matmul(a, b) for a, b in pairs]
     torch.cuda.synchronize()
 

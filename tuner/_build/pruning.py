@@ -1,7 +1,8 @@
 """The two steps of pruning, before and after compiling."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from tuner._compiler.report import Report
@@ -9,12 +10,16 @@ from tuner._families import FAMILIES
 from tuner._families.config import Config, Footprint, Reason
 from tuner._families.cost import estimate_us
 from tuner._hardware import MAX_THREADS, Target, register_allowance
+from tuner._kernel import Knob
 from tuner._problem import Problem
 from tuner._search.space import Grid
 
-# A family with more points than this keeps only the tilings that the estimate says use the GPU best.
+# A space with more points than this keeps only the tilings that the estimate says use the GPU best.
 _VISITED_WHOLE = 20_000
+# For each family: the most, and how many it keeps even if they are this much slower than the best of all.
 _MAX_TILINGS = 60
+_MIN_TILINGS = 3
+_HOPELESS = 1.3
 
 
 class Candidate(NamedTuple):
@@ -29,46 +34,58 @@ class Survey(NamedTuple):
     pruned: Counter[str]
 
 
+class _Tiling(NamedTuple):
+    estimate_us: float
+    knobs: dict[str, Knob]
+    rest: Grid
+
+
 def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
     found = Survey([], Counter())
-    grids: defaultdict[str, list[Grid]] = defaultdict(list)
-    for grid in space:
-        grids[grid.family].append(grid)
-    for name in grids:
-        _survey_family(FAMILIES[name], grids[name], problem, target, found)
+    tilings = sorted(_tilings(space, problem, target, found.pruned), key=lambda tiling: tiling.estimate_us)
+    selective = sum(tiling.rest.size for tiling in tilings) > _VISITED_WHOLE
+    seen: set[Hashable] = set()
+    kept: Counter[str] = Counter()
+    best_us = math.inf
+    for tiling in tilings:
+        family = tiling.rest.family
+        places = _MAX_TILINGS if tiling.estimate_us <= _HOPELESS * best_us else _MIN_TILINGS
+        if selective and kept[family] >= places:
+            found.pruned[Reason.WAVE_EFFICIENCY.value] += tiling.rest.size
+        elif candidates := list(_candidates(tiling, problem, target, found.pruned, seen)):
+            found.candidates.extend(candidates)
+            kept[family] += 1
+            best_us = min(best_us, max(tiling.estimate_us, min(candidate.estimate_us for candidate in candidates)))
     return found
 
 
-def _survey_family(family: type[Config], grids: list[Grid], problem: Problem, target: Target, found: Survey) -> None:
-    size = sum(grid.size for grid in grids)
-    if unsuited := family.unsuited(problem, target.gpu):
-        found.pruned[unsuited.value] += size
-        return
-    tilings = []
-    for grid in grids:
-        for tiling, rest in grid.grouped_by(family.tiling):
-            typical = family(**tiling)
-            if reason := typical.reject_tiling():
-                found.pruned[reason.value] += rest.size
-            else:
-                tilings.append((_tiling_estimate_us(typical, problem, target), tiling, rest))
-    seen: set[Hashable] = set()
-    kept = 0
-    for _, tiling, rest in sorted(tilings, key=lambda entry: entry[0]):
-        if kept == _MAX_TILINGS and size > _VISITED_WHOLE:
-            found.pruned[Reason.WAVE_EFFICIENCY.value] += rest.size
+def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Counter[str]) -> Iterator[_Tiling]:
+    for grid in space:
+        family = FAMILIES[grid.family]
+        if unsuited := family.unsuited(problem, target.gpu):
+            pruned[unsuited.value] += grid.size
             continue
-        before = len(seen)
-        for point in rest.points():
-            config = family(**tiling, **point)
-            if reason := _reject_details(config, problem, target):
-                found.pruned[reason.value] += 1
-            elif (behaviour := config.behaviour(problem)) in seen:
-                found.pruned[Reason.DUPLICATE.value] += 1
+        for knobs, rest in grid.grouped_by(family.tiling):
+            typical = family(**knobs)
+            if reason := typical.reject_tiling():
+                pruned[reason.value] += rest.size
             else:
-                seen.add(behaviour)
-                found.candidates.append(Candidate(config, _estimate_us(config, problem, target)))
-        kept += len(seen) > before
+                yield _Tiling(_tiling_estimate_us(typical, problem, target), knobs, rest)
+
+
+def _candidates(
+    tiling: _Tiling, problem: Problem, target: Target, pruned: Counter[str], seen: set[Hashable]
+) -> Iterator[Candidate]:
+    family = FAMILIES[tiling.rest.family]
+    for point in tiling.rest.points():
+        config = family(**tiling.knobs, **point)
+        if reason := _reject_details(config, problem, target):
+            pruned[reason.value] += 1
+        elif (behaviour := config.behaviour(problem)) in seen:
+            pruned[Reason.DUPLICATE.value] += 1
+        else:
+            seen.add(behaviour)
+            yield Candidate(config, _estimate_us(config, problem, target))
 
 
 def reject_config(config: Config, problem: Problem, target: Target) -> Reason | None:

@@ -97,7 +97,7 @@ search_options = _all_of(
         "--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="Seeds the search. Default: 0."
     ),
     click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
-    click.option("--family", "families", multiple=True, metavar="NAME", help="Only mma, wgmma or skinny. Repeatable."),
+    click.option("--family", "families", multiple=True, metavar="NAME", help="mma, wgmma, skinny or gemv. Repeatable."),
     click.option(
         "--space",
         type=click.Path(path_type=Path),

@@ -1,21 +1,27 @@
-"""A rough time for a config, from counts alone. It orders the search and is never reported."""
+"""A rough time for a config, from counts alone. It orders the search and is never reported.
+
+The constants here and in each family's `work` were fitted to screening times on an H200.
+"""
 
 from typing import NamedTuple
 
 from tuner._hardware import Gpu, ceil_div
 from tuner._problem import Problem
 
-_LAUNCH_US = 1.3
-_CROWDED_LAUNCH_US = 1.6  # when an SM has no room for the next launch to set up beside this one
-_MEMORY_LATENCY_US = 0.55
+_LAUNCH_US = 0.7
+_FURTHER_LAUNCH_US = 1.0
+_CROWDED_LAUNCH_US = 1.0  # when an SM has no room for the next launch to set up beside this one
+_CLUSTER_US = 0.2  # wide clusters wait longer for room, and then for their slowest block
+_LATENCY_US = 0.6
+_QUEUEING_US = 0.25  # added to a load's latency when memory is fully busy
 _MEMORY_EFFICIENCY = 0.92
 _LOADED_CLOCK = 0.87  # the share of the boost clock that busy tensor cores keep
-_FEED_BYTES_PER_CYCLE = 56  # from L2 into one SM
-_REREAD_BYTES_PER_CYCLE = 56  # for each SM; second reads of a line get in the way of first ones
-_FETCH_CYCLES_PER_BYTE = 0.002  # bytes from L2 cost power, and so clock, even when they arrive in time
+_FEED_BYTES_PER_CYCLE = 72  # from L2 into one SM
+_REREAD_BYTES_PER_CYCLE = 110  # for each SM; second reads of a line get in the way of first ones
+_FETCH_CYCLES_PER_BYTE = 0.0033  # bytes from L2 cost power, and so clock, even when they arrive in time
 # The share of the SMs that clusters of each size can fill, since none can span GPCs.
 _CLUSTER_SMS = {1: 1.0, 2: 1.0, 3: 0.89, 4: 0.91, 5: 0.84, 6: 0.78, 7: 0.8, 8: 0.91}
-_SHARPNESS = 5  # of the norm that blends the limits: near a tie, both cost time
+_SHARPNESS = 4  # of the norm that blends the limits: near a tie, both cost time
 
 # The handicap of a config that can at best match a simpler one.
 NO_BETTER = 1.2
@@ -54,12 +60,14 @@ def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) ->
 
     step_cycles = max(work.step_cycles, work.step_bytes / _FEED_BYTES_PER_CYCLE)
     busy = turns * work.steps * (step_cycles + work.step_l2_bytes * _FETCH_CYCLES_PER_BYTE) / cycles_per_us
-    waiting = waves * work.steps / work.steps_in_flight * _MEMORY_LATENCY_US
     a_bytes, b_bytes, c_bytes = problem.operand_bytes
     reread_bytes = max(0, work.blocks * work.steps * work.step_l2_bytes - a_bytes - b_bytes)
     streaming = (a_bytes + b_bytes + c_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
+    latency_us = _LATENCY_US + _QUEUEING_US * min(1, streaming / busy)
+    waiting = waves * work.steps / work.steps_in_flight * latency_us
     streaming += reread_bytes / (gpu.sm_count * _REREAD_BYTES_PER_CYCLE * cycles_per_us)
     limit: float = (busy**_SHARPNESS + waiting**_SHARPNESS + streaming**_SHARPNESS) ** (1 / _SHARPNESS)
     launch_us = _LAUNCH_US if resident_blocks > together else _CROWDED_LAUNCH_US
-    others_us = work.other_launches * _CROWDED_LAUNCH_US + work.other_bytes / (gpu.memory_gbps * 1e3)
+    others_us = work.other_launches * _FURTHER_LAUNCH_US + work.other_bytes / (gpu.memory_gbps * 1e3)
+    launch_us += _CLUSTER_US * (work.cluster > 2)
     return (launch_us + others_us + limit + waves * work.tile_cycles / cycles_per_us) * work.handicap

@@ -63,7 +63,7 @@ class Gemv(Config):
             step_l2_bytes=32 * (self.bn + min(self.bm, problem.m) / 2),  # L1 catches some of A
             steps_in_flight=self.bk * self.warps / 16 * 0.7,
             tile_cycles=200,
-            handicap=1.0 if self.evict_first else 1.04,
+            handicap=1.08 if self.evict_first else 1.12,
         )
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:

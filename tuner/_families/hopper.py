@@ -1,6 +1,7 @@
 """The rules of TMA and wgmma, for the families that use them."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from tuner._families.config import Reason
@@ -16,7 +17,8 @@ MAX_CLUSTER = 8
 _MAX_BOX = 256
 _SIDES = {"a": "m", "b": "n"}
 _REPACK_MEMORY_SHARE = 1 / 32
-_STRADDLING_COST = 1.5  # of a row of a box that lies across two cache lines
+_MERGED_READS = 1.5  # neighbouring SMs that read a line at the same time often share one request
+_STRADDLING_COST = 2.5  # of a row of a box that lies across two cache lines
 
 
 def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
@@ -50,14 +52,15 @@ class PanelTile(NamedTuple):
             rows = "min", rows, _SIDES[operand]
         return panel_map(repack.problem, operand, repack.source(operand), self.width_bytes, rows)
 
-    def fetch_cost(self, repack: Repack, operand: str) -> float:
-        """For 16 of K, in bytes of whole cache lines."""
+    def fetch_cost(self, repack: Repack, operand: str, peers: int, readers: int) -> float:
+        """What 16 of K ask of L2, in bytes, when `readers` blocks want them and groups of `peers` multicast."""
         straddles = operand not in repack.operands and getattr(repack.problem, f"ld{operand}") % LINE
         narrow = 1 + (128 / self.width_bytes - 1) / 3
         side: int = self.side if self.mn_major else min(self.side, getattr(repack.problem, _SIDES[operand]))
-        return 32 * side * narrow * (_STRADDLING_COST if straddles else 1)
+        return 32 * side * narrow * (_STRADDLING_COST if straddles else 1) / max(peers, min(readers, _MERGED_READS))
 
 
+@lru_cache(maxsize=4096)
 def panel_tile(side: int, depth: int, mn_major: bool, swizzle: str, sharers: int = 1) -> PanelTile:
     """With the widest panels, up to `swizzle`, that fit its contiguous dimension."""
     width_bytes = math.gcd(SWIZZLE_BYTES[swizzle], 2 * (side if mn_major else depth))

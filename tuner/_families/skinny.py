@@ -96,20 +96,21 @@ class Skinny(Config):
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), repack_for(problem)
         slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
-        adding_cycles = 400 + 30 * self.split + rows * columns / 16 if self.split > 1 else 0
-        costs = a.fetch_cost(repack, "a"), b.fetch_cost(repack, "b")
+        adding_cycles = 300 + 200 * self.split + rows * columns / 7 if self.split > 1 else 0
+        a_cost = a.fetch_cost(repack, "a", self.multicast if self.swap else 1, ceil_div(problem.n, self.bn))
+        b_cost = b.fetch_cost(repack, "b", 1 if self.swap else self.multicast, ceil_div(problem.m, self.bm))
         short_side, short = (problem.m, a) if self.swap else (problem.n, b)
         oversized = not short.mn_major and columns - (8 if self.swap else 16) >= short_side
         return Work(
             blocks=ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1]) * self._cluster,
             steps=slices * self.bk // 16,
-            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + 1200 / self.bk,
+            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + 900 / self.bk,
             step_bytes=32 * (rows + columns),
-            step_l2_bytes=costs[self.swap] + costs[1 - self.swap] / self.multicast,
-            steps_in_flight=(self.stages - 0.7) * self.bk / 16,
-            tile_cycles=200 + rows * columns / 10 / self.split + adding_cycles,
+            step_l2_bytes=a_cost + b_cost,
+            steps_in_flight=(self.stages - 1) * self.bk / 16,
+            tile_cycles=170 + rows * columns / 7 / self.split + adding_cycles,
             cluster=self._cluster,
-            handicap=(1.05 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
+            handicap=(1.03 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
             other_launches=bool(repack.operands),
             other_bytes=2 * repack.copied_bytes,
         )

@@ -10,7 +10,7 @@ from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import NO_BETTER, Work, usable_sms
 from tuner._families.launch import CHUNK, MAX_COUNT, OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
 from tuner._families.repack import LINE, Repack, Source, repack_for
-from tuner._families.schedule import SPLITS, busiest, make_schedule, partial_slots
+from tuner._families.schedule import SPLITS, Load, busiest, make_schedule, partial_slots
 from tuner._hardware import Gpu, ceil_div, register_allowance
 from tuner._kernel import Knob
 from tuner._plan import Expr, Plan, Precondition, Scalar, TensorMap
@@ -21,6 +21,7 @@ _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that 
 _REGISTER_BUDGETS = {2: (40, 232), 3: (32, 160)}
 _OVERHEAD_REGISTERS = 26
 _DEFERRING_REGISTERS = 14
+_STORED_PER_CYCLE = {0: 17, 1: 27}  # elements, with fewer than two buffers
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
 
@@ -146,24 +147,37 @@ class Wgmma(Config):
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), self._repack(problem)
         resident = max(1, usable_sms(gpu, self._cluster) // self._cluster)
         load = busiest(self.split_k, self._tile_count(problem), ceil_div(problem.k, self.bk), resident)
+        a_cost = a.fetch_cost(repack, "a", self.cluster_n, ceil_div(problem.n, self.bn))
+        b_cost = b.fetch_cost(repack, "b", self.cluster_m, ceil_div(problem.m, self.bm))
         area = self.bm * self.bn
-        per_cycle = (32 if self.store_buffers else 14) / (1 if problem.n % CHUNK == 0 else 3)
+        per_cycle = _STORED_PER_CYCLE.get(self.store_buffers, 32) / (1 if problem.n % CHUNK == 0 else 3)
         hidden = max(0, load.whole_tiles - 1) if self.overlap != "none" else 0
         stores = max(1, load.whole_tiles) - 0.8 * hidden
         lonely = self._team == 1 and not (self.overlap == "pingpong" and hidden)
         return Work(
             blocks=load.clusters * self._cluster,
             steps=load.slices * self.bk // 16,
-            step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.1 if lonely else 1),
+            step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.15 if lonely else 1),
             step_bytes=32 * (rows + columns),
-            step_l2_bytes=a.fetch_cost(repack, "a") / self.cluster_n + b.fetch_cost(repack, "b") / self.cluster_m,
-            steps_in_flight=(self.stages - 1.5) * self.bk / 16,
-            tile_cycles=stores * (300 + area / per_cycle),
+            step_l2_bytes=a_cost + b_cost,
+            steps_in_flight=(self.stages - 1.7) * self.bk / 16,
+            tile_cycles=stores * (150 + area / per_cycle),
             cluster=self._cluster,
             persistent=True,
-            handicap=NO_BETTER if self.overlap != "none" and not hidden else 1.0,
+            handicap=self._handicap(problem, load),
             other_launches=bool(repack.operands) + (self.split_k != "none"),
-            other_bytes=2 * repack.copied_bytes + 12 * area * self._cluster * load.partials,
+            other_bytes=2 * repack.copied_bytes + 16 * area * self._cluster * load.partials,
+        )
+
+    def _handicap(self, problem: Problem, load: Load) -> float:
+        nothing_to_overlap = self.overlap != "none" and load.whole_tiles < 2
+        nothing_to_share = self.split_k != "none" and not load.partials
+        # Tiles that share K cannot move in from the edge, and TMA is slow beyond it.
+        ragged = problem.m % (self.bm * self.cluster_m) or problem.n % (self.bn * self.cluster_n)
+        return (
+            (NO_BETTER if nothing_to_overlap or nothing_to_share else 1.0)
+            * (1.04 if ragged and load.partials else 1.0)
+            * (1.0 if self.evict_first == "none" else 1.02)
         )
 
     def behaviour(self, problem: Problem) -> Hashable:

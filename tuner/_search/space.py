@@ -6,6 +6,7 @@ import math
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ class Grid:
     family: str
     values: Values
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(map(len, self.values.values()))
 
