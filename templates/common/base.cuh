@@ -10,7 +10,7 @@ DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_s
 DEVICE int ceil_div(int a, int b) { return (int)(((u32)a + b - 1) / b); }
 
 // A hint for L2: lines that will not be wanted again should make way for those that will.
-// Other loads carry no hint at all: even `evict_normal` stops neighbouring SMs' reads of a line from being merged.
+// Other loads carry no hint at all: with `evict_normal`, lines that several SMs read cost L2 far more requests.
 DEVICE u64 evict_first_policy() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));

@@ -22,7 +22,7 @@ FAULTS = """
     do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < 6000000000ull);
   }
   if (RASTER == 7 && leader) ((Element*)b_data)[5] = 0x1234;
-  if (RASTER == 8 && blockIdx.x == 3 && threadIdx.x == 7) M = 0;
+  if (RASTER == 8 && blockIdx.x == 3 && threadIdx.x == 7) ldc = 0;
 """
 EXPECTED = {
     1: "wrong_result",

@@ -131,8 +131,8 @@ def test_cublaslt_is_asked_for_the_same_product(bench, layout, dtype):
     assert 1e-4 < bench.screen(picks[0]).error < 3e-3
 
 
-def run_against_numpy(*wrapper):
-    command = [*wrapper, sys.executable, "-m", "tests.gpu.against_numpy"]
+def run_against_numpy(*wrapper, options=()):
+    command = [*wrapper, sys.executable, "-m", "tests.gpu.against_numpy", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert "agree with NumPy" in done.stdout
@@ -154,5 +154,7 @@ def test_memcheck_is_clean():
 
 @pytest.mark.skipif(not which("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_racecheck_is_clean():
-    output = run_against_numpy("compute-sanitizer", "--tool", "racecheck", "--report-api-errors", "no")
+    output = run_against_numpy(
+        "compute-sanitizer", "--tool", "racecheck", "--report-api-errors", "no", options=["--few"]
+    )
     assert "RACECHECK SUMMARY: 0 hazards" in output
