@@ -76,6 +76,8 @@ def test_the_built_in_space_has_a_kernel_for_any_problem(problem, gpu):
         (replace(WGMMA, overlap="pingpong", split_k="even"), SQUARE, HOPPER, "divisibility"),
         (replace(WGMMA, bm=256, bn=192, stages=3, overlap="defer"), SQUARE, HOPPER, "estimated_registers"),
         (Skinny(8, 64, 64, 3, "128B", 1, 0), make_problem((8, 512, 512), layout="tt"), HOPPER, "divisibility"),
+        (replace(WGMMA, bn=256, overlap="defer"), SQUARE, HOPPER, None),
+        (replace(WGMMA, bn=256, overlap="defer"), make_problem((512, 511, 512)), HOPPER, "estimated_registers"),
         (WGMMA, make_problem((511, 511, 511)), HOPPER, None),
         (WGMMA, make_problem((65536, 512, 65535)), HOPPER, "workspace"),
         (WGMMA, make_problem((65536, 512, 65536)), HOPPER, None),

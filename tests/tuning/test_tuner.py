@@ -16,7 +16,7 @@ from tuner._store import connection, rows
 from tuner._store.reader import Reader
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.suite import bench_row, summarise_groups
-from tuner._tuning.tuner import Tuner
+from tuner._tuning.tuner import Tuner, open_tuner
 from tuner._workloads.suite import SuiteRow
 
 GPU = typical_gpu("sm_80")
@@ -229,3 +229,13 @@ def test_group_means_leave_out_rows_that_could_not_run(tuner):
     assert [row.status for row in done] == ["ok", "ok", "unsupported"]
     assert summarise_groups(done) == [("g", 3, 2, pytest.approx(4), 2, 8)]
     assert summarise_groups(done[2:]) == [("g", 1, 0, None, None, None)]
+
+
+@pytest.mark.parametrize(("shape", "early"), [((PROBLEM.m, PROBLEM.n, PROBLEM.k), False), ((3, 5, 7), True)])
+def test_the_worker_starts_early_only_when_a_search_is_certain(tuner, database, monkeypatch, shape, early):
+    tuner({1: 10})[0].tune(PROBLEM)
+    events = []
+    monkeypatch.setattr("tuner._measure.remote.RemoteBench.start", lambda _: events.append("worker"))
+    monkeypatch.setattr("tuner._gpu.device.describe", lambda _: events.append("driver") or GPU)
+    with open_tuner(0, database, Recipe(Options()), lambda _: None, make_problem(shape)):
+        assert events == ["worker"] * early + ["driver"]

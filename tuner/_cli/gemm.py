@@ -74,7 +74,7 @@ def _tune(
 
     records = []
     display = ProgressDisplay()
-    with open_tuner(device, database, recipe, display.update) as tuner:
+    with open_tuner(device, database, recipe, display.update, problems[0]) as tuner:
         for problem in problems:
             tuner.require_feasible(problem)
         for problem in problems:

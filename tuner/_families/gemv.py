@@ -50,7 +50,8 @@ class Gemv(Config):
         return Reason.DIVISIBILITY if self.bk % 32 else None
 
     def footprint(self, problem: Problem) -> Footprint:
-        registers = (self.bm + self.bn) * self.bk // 64 + 4 * self._patches + 16
+        in_flight = (self.bm + self.bn) * self.bk // 64
+        registers = in_flight * 5 // 4 + 4 * self._patches + 16
         return Footprint(32 * self.warps, self.warps * self._patches * 512, registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:

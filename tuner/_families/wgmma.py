@@ -21,6 +21,7 @@ _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that 
 _REGISTER_BUDGETS = {2: (40, 232), 3: (32, 160)}
 _OVERHEAD_REGISTERS = 26
 _DEFERRING_REGISTERS = 14
+_HAND_STORE_REGISTERS = 16
 _STORED_PER_CYCLE = {0: 17, 1: 27}  # elements, with fewer than two buffers
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
@@ -100,6 +101,10 @@ class Wgmma(Config):
             return 0, 0
         return _REGISTER_BUDGETS.get(self._consumers, (0, 0))
 
+    @property
+    def _register_limit(self) -> int:
+        return self._budgets[1] or register_allowance(self._threads)
+
     def _stores_by_hand(self, problem: Problem) -> bool:
         """TMA clips a store only to 16 bytes."""
         return self.store_buffers > 0 and problem.n % CHUNK != 0
@@ -127,13 +132,16 @@ class Wgmma(Config):
             return Reason.DIVISIBILITY
         # ptxas fits each single instruction into the even share, whatever is handed over later.
         share = register_allowance(self._threads)
-        if self._registers > (self._budgets[1] or share) or columns // 2 + _OVERHEAD_REGISTERS > share:
+        if self._registers > self._register_limit or columns // 2 + _OVERHEAD_REGISTERS > share:
             return Reason.ESTIMATED_REGISTERS
         return None
 
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if not hopper.share_a_stage(*self._tiles(problem)):
             return Reason.DIVISIBILITY
+        spare_registers = self._register_limit - self._registers
+        if self._stores_by_hand(problem) and self.overlap != "none" and spare_registers < _HAND_STORE_REGISTERS:
+            return Reason.ESTIMATED_REGISTERS
         return Reason.WORKSPACE if hopper.too_large(self._repack(problem), gpu) else None
 
     def footprint(self, problem: Problem) -> Footprint:

@@ -46,6 +46,10 @@ class Reader:
         found = self._rows("SELECT * FROM winners WHERE gpu_id = ? AND problem_id = ?", *self._key(gpu, problem))
         return self._result(found[0]["finalist_id"]) if found else None
 
+    def is_tuned_anywhere(self, problem: Problem) -> bool:
+        tuned = self._rows("SELECT problems.* FROM problems JOIN winners ON problems.id = problem_id")
+        return problem in map(rows.problem, tuned)
+
     def answer(self, gpu: Gpu, problem: Problem, scope: Scope) -> Result | None:
         """What a finished search of this scope found. For a plain one that is the winner, whoever found it."""
         finished = [run for run in self._runs(gpu, problem, scope) if run["finished_at"]]

@@ -11,7 +11,6 @@ from tuner._kernel import Kernel
 from tuner._problem import Problem
 from tuner._results import Status, Trial, describe_counts
 from tuner._search.model import Point
-from tuner._search.sampler import Study
 
 _ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
 
@@ -48,6 +47,8 @@ class Pipeline:
         ahead: int,
         known: Mapping[int, float | None] | None = None,
     ) -> None:
+        from tuner._search.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
+
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
         points = [Point(config.family, vars(config), config.tiling, estimate_us) for config, estimate_us in candidates]
         self._study = Study(points, seed, known)

@@ -112,9 +112,14 @@ class Tuner:
 
 
 @contextlib.contextmanager
-def open_tuner(device_index: int, database: Path, recipe: Recipe, listener: Listener) -> Iterator[Tuner]:
-    with connection.reading(database, missing_ok=True):
-        gpu = device.describe(device_index)  # after the database, whose faults are the user's to hear of first
-    device.require_usable(gpu)
+def open_tuner(
+    device_index: int, database: Path, recipe: Recipe, listener: Listener, first: Problem | None = None
+) -> Iterator[Tuner]:
+    """If the `first` problem is sure to need a search, the worker loads the driver while this process does."""
     with contextlib.closing(RemoteBench(lambda: gpu_worker(device_index))) as bench:
+        with connection.reading(database, missing_ok=True) as db:
+            if first and not Reader(db).is_tuned_anywhere(first):
+                bench.start()
+        gpu = device.describe(device_index)  # after the database, whose faults are the user's to hear of first
+        device.require_usable(gpu)
         yield Tuner(gpu, bench, database, recipe, listener)
