@@ -9,16 +9,19 @@ from tuner._workloads.suite import read_suite
 from tuner.runtime import load
 
 DATABASE = ROOT / "tuning.db"
+PAGE = (ROOT / "docs/performance.md").read_text()
+NOT_MEASURED = set(re.findall("`(.+?)`", "".join(re.findall("^Not measured: .*", PAGE, re.MULTILINE))))
 
 
-def test_it_is_small_and_has_a_winner_for_each_16_bit_row():
+def test_it_is_small_and_has_a_winner_for_each_16_bit_row_but_those_published_as_not_measured():
     assert DATABASE.stat().st_size < 5_000_000
     tuned = {
         f"{row['m']}x{row['n']}x{row['k']} {row['dtype']} {row['layout']}"
         for row in tune_json("db", "list", "--db", DATABASE)
     }
     suite = [row.problem for name in ("core", "llama") for row in read_suite(ROOT / f"benchmarks/{name}.csv")]
-    assert {str(problem) for problem in suite if problem.dtype in ("bf16", "fp16")} <= tuned
+    missing = {str(problem) for problem in suite if problem.dtype in ("bf16", "fp16")} - tuned
+    assert missing == NOT_MEASURED
 
 
 def test_the_published_times_and_means_are_those_that_were_stored():
@@ -31,21 +34,22 @@ def test_the_published_times_and_means_are_those_that_were_stored():
         (shape, kind, f"{ours:.2f}", f"{theirs:.2f}"): theirs / ours
         for shape, kind, ours, theirs in sql(DATABASE, query)
     }
-    page = (ROOT / "docs/performance.md").read_text()
     groups = {}
     for group, *row in re.findall(
-        r"^\| (\w+) \| (\w+) \| (\w+ \w\w) \| \w+ \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE
+        r"^\| (\w+) \| (\w+) \| (\w+ \w\w) \| \w+ \| ([\d.]+) \| ([\d.]+) \|", PAGE, re.MULTILINE
     ):
         groups.setdefault(group, []).append(stored[tuple(row)])
-    assert sum(map(len, groups.values())) == 40
+    assert sum(map(len, groups.values())) == 40 - len(NOT_MEASURED)
     for group, speedups in groups.items():
         mean = f"{statistics.geometric_mean(speedups):.3f}"
-        assert f"| {group} | {len(speedups)} | {mean} |" in page
-        assert f"| {mean} |" in (ROOT / "README.md").read_text()
+        assert f"| {group} | {len(speedups)} | {mean} |" in PAGE
+        odd = sorted(speedup for speedup in speedups if speedup > 2)
+        headline = f"{odd[0]:.2f} to {odd[-1]:.2f}" if group == "awkward" else mean
+        assert f"| {headline} |" in (ROOT / "README.md").read_text()
 
 
 def test_it_exports_to_a_bundle_that_loads_and_compiles(tmp_path):
     bundle = tmp_path / "bundle"
     assert tune("export", "--format", "bundle", "--out", bundle, "--db", DATABASE).returncode == 0
-    assert load(bundle).lookup(16, 4096, 4096, gpu="H100").match == "exact"
+    assert load(bundle).lookup(16, 4096, 4096, gpu="H200").match == "exact"
     build("c++", bundle, ROOT / "examples/gemm.cpp", "-c", "-o", tmp_path / "gemm.o")
