@@ -5,7 +5,7 @@ import statistics
 
 from tests.export.test_header import build
 from tests.support import ROOT, sql, tune, tune_json
-from tuner._workloads.suite import read_suite
+from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 
 DATABASE = ROOT / "tuning.db"
@@ -19,7 +19,9 @@ def test_it_is_small_and_has_a_winner_for_each_16_bit_row_but_those_published_as
         f"{row['m']}x{row['n']}x{row['k']} {row['dtype']} {row['layout']}"
         for row in tune_json("db", "list", "--db", DATABASE)
     }
-    suite = [row.problem for name in ("core", "llama") for row in read_suite(ROOT / f"benchmarks/{name}.csv")]
+    suite = [
+        problem for name in ("core", "llama") for _, problem in read_workload(ROOT / f"benchmarks/{name}.csv").rows
+    ]
     missing = {str(problem) for problem in suite if problem.dtype in ("bf16", "fp16")} - tuned
     assert missing == NOT_MEASURED
 

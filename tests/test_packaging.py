@@ -16,10 +16,11 @@ def test_an_installed_wheel_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
     environment = os.environ | {"PYTHONPATH": str(site)}
 
-    where = "from tuner._files import data_directory as d; print(d('templates'), d('search_spaces'))"
+    where = "from tuner._files import data_path as d; print(d('templates'), d('search_spaces'))"
     assert run(sys.executable, "-c", where, env=environment).split() == [
         str(site / "tuner/_data" / name) for name in ("templates", "search_spaces")
     ]
+    assert (site / "tuner/_data/tuning.db").read_bytes() == (ROOT / "tuning.db").read_bytes()
     assert (site / "tuner/_measure/harness.cu").is_file()
     for script in ("tune", "gemm-tuner"):
         arguments = "gemm --shape 8x8x8 --dry-run --arch sm_80 --trials 1 --json"

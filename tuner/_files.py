@@ -10,11 +10,11 @@ from tuner._errors import InputError
 _MAX_TEXT_BYTES = 8 * 2**20
 
 
-def data_directory(name: str) -> Path:
-    """`templates` or `search_spaces`: inside an installed package, or beside it in a checkout."""
+def data_path(name: str) -> Path:
+    """`templates`, `search_spaces` or `tuning.db`: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "_data" / name
-    return installed if installed.is_dir() else package.parent / name
+    return installed if installed.exists() else package.parent / name
 
 
 def read_text(path: Path) -> str:

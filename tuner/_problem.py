@@ -19,6 +19,7 @@ _DTYPE_SPELLINGS = {
     "e4m3": ("fp8", "float8_e4m3fn", "fp8_e4m3"),
     "e5m2": ("float8_e5m2", "fp8_e5m2"),
     "int8": ("i8", "s8"),
+    "int32": ("i32", "s32"),
 }
 _DTYPES = {spelling: name for name, others in _DTYPE_SPELLINGS.items() for spelling in (name, *others)}
 
@@ -77,7 +78,12 @@ class Problem:
         return self.m * self.k * width, self.k * self.n * width, self.m * self.n * out_width
 
     def __str__(self) -> str:
-        return f"{self.shape} {self.dtype} {self.layout}"
+        extras = {
+            f" to {self.out_dtype}": self.out_dtype != self.dtype,
+            f" with {self.epilogue}": self.epilogue != "none",
+            f" batch {self.batch}": self.batch != 1,
+        }
+        return f"{self.shape} {self.dtype} {self.layout}" + "".join(text for text, shown in extras.items() if shown)
 
 
 def parse_shape(text: str) -> tuple[int, int, int]:
@@ -101,14 +107,14 @@ def parse_dtype(text: str) -> str:
     """The canonical name of a type, whether or not any kernel supports it."""
     name = _DTYPES.get(re.sub(r"^(torch|numpy|np|jnp)\.", "", text.strip().lower()))
     if name is None:
-        raise InputError(f"Unknown dtype {text!r}. Use {' or '.join(ELEMENT_BYTES)}.")
+        raise InputError(f"Unknown dtype {text[:40]!r}. Use {' or '.join(ELEMENT_BYTES)}.")
     return name
 
 
 def parse_layout(text: str) -> str:
     layout = text.strip().lower()
     if layout not in LAYOUTS:
-        raise InputError(f"Unknown layout {text!r}. Use one of {', '.join(LAYOUTS)}; nt is nn.Linear's.")
+        raise InputError(f"Unknown layout {text[:40]!r}. Use one of {', '.join(LAYOUTS)}; nt is nn.Linear's.")
     return layout
 
 
@@ -132,12 +138,18 @@ def make_problem(
     )
 
 
-def require_supported(problem: Problem) -> None:
+def why_unsupported(problem: Problem) -> str | None:
     if problem.dtype not in ELEMENT_BYTES:
-        raise UnsupportedError(f"No kernel takes {problem.dtype} operands. Use {' or '.join(ELEMENT_BYTES)}.")
+        return f"No kernel takes {problem.dtype} operands. Use {' or '.join(ELEMENT_BYTES)}."
     if problem.out_dtype != problem.dtype:
-        raise UnsupportedError(f"No kernel turns {problem.dtype} into {problem.out_dtype}. Use one type for both.")
+        return f"No kernel turns {problem.dtype} into {problem.out_dtype}. Use one type for both."
     if problem.epilogue != "none":
-        raise UnsupportedError(f"No kernel has the epilogue {problem.epilogue!r}. Use 'none'.")
+        return f"No kernel has the epilogue {problem.epilogue!r}. Use 'none'."
     if problem.batch != 1:
-        raise UnsupportedError(f"No kernel takes a batch of {problem.batch}. Use 1; if B is shared, fold it into M.")
+        return f"No kernel takes a batch of {problem.batch}. Use 1; if B is shared, fold it into M."
+    return None
+
+
+def require_supported(problem: Problem) -> None:
+    if reason := why_unsupported(problem):
+        raise UnsupportedError(reason)

@@ -8,7 +8,7 @@ import pytest
 from tests.entries import make_bundle
 from tests.support import ROOT
 from tuner._problem import LAYOUTS
-from tuner._workloads.suite import read_suite
+from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 
 torch = pytest.importorskip("torch")
@@ -95,7 +95,7 @@ def test_misses_fall_back_and_are_saved_as_a_suite(table, tmp_path):
         assert_product(table.matmul(a, b), a, b)
     assert table.misses == {(5, 24, 64, "bf16", "nn"): 3}
     table.save_misses(tmp_path / "missed.csv")
-    assert [str(row.problem) for row in read_suite(tmp_path / "missed.csv")] == ["5x24x64 bf16 nn"]
+    assert [str(problem) for _, problem in read_workload(tmp_path / "missed.csv").rows] == ["5x24x64 bf16 nn"]
 
 
 def test_cublaslts_algorithm_is_used_only_under_the_version_that_offered_it(table, entries, tmp_path):

@@ -16,7 +16,7 @@ class Subject:
         self.problem = problem
         return "ready"
 
-    def screen(self, behaviour):
+    def screen(self, behaviour, best_us):
         if behaviour == "segfault":
             os.kill(os.getpid(), signal.SIGSEGV)
         if behaviour == "exit":

@@ -1,19 +1,21 @@
 """The whole flow with real compiles and a real database. Times come from a table, by the config's `raster`."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import edited_templates, small_space, sql
-from tuner._compiler import nvrtc
+from tests.tuning.timetable import Timetable
 from tuner._errors import InputError, NoKernelError, UnsupportedError
 from tuner._export.records import is_stale
 from tuner._hardware import typical_gpu
-from tuner._measure.bench import Fault, Screening, Setup, Turn
+from tuner._measure.bench import Fault, Screening
 from tuner._problem import make_problem
-from tuner._results import Pick, Protocol, Status, Toolchain
+from tuner._results import Protocol, Status
 from tuner._store import connection, rows
 from tuner._store.reader import Reader
+from tuner._tuning import search
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.suite import bench_row, summarise_groups
 from tuner._tuning.tuner import Tuner, open_tuner
@@ -21,41 +23,6 @@ from tuner._workloads.suite import SuiteRow
 
 GPU = typical_gpu("sm_80")
 PROBLEM = make_problem((1024, 64, 64))
-# (short window, sustained) for each pick. The second only looks the fastest.
-PICKS = {0: (21, 20), 1: (19, 22), 2: (50, 50)}
-
-
-class Timetable:
-    """A time, a (short, sustained) pair, or an exception to raise in place of either."""
-
-    def __init__(self, times):
-        self.times, self.screened, self.raced = times, [], set()
-
-    def start(self):
-        self.started = True
-
-    def prepare(self, problem, protocol, time_limit_s):
-        return Setup(Toolchain("580", nvrtc.version(), "13", "0"), 2, tuple(Pick(rank, b"", 0) for rank in PICKS))
-
-    def _time(self, entrant, sustained):
-        entry = PICKS[entrant.rank] if isinstance(entrant, Pick) else self.times[entrant.variant.config["raster"]]
-        time_us = entry[sustained] if isinstance(entry, tuple) else entry
-        if isinstance(time_us, BaseException):
-            raise time_us
-        return time_us
-
-    def screen(self, entrant):
-        if not isinstance(entrant, Pick):
-            self.screened.append(entrant.variant.config["raster"])
-        return Screening(self._time(entrant, False), 1e-3)
-
-    def check(self, entrant):
-        return 1e-3
-
-    def turn(self, entrant, settle_ms, measure_ms):
-        if not isinstance(entrant, Pick):
-            self.raced.add(entrant.variant.config["raster"])
-        return Turn(self._time(entrant, True))
 
 
 @pytest.fixture
@@ -239,3 +206,36 @@ def test_the_worker_starts_early_only_when_a_search_is_certain(tuner, database, 
     monkeypatch.setattr("tuner._gpu.device.describe", lambda _: events.append("driver") or GPU)
     with open_tuner(0, database, Recipe(Options()), lambda _: None, make_problem(shape)):
         assert events == ["worker"] * early + ["driver"]
+
+
+def test_a_search_opens_with_what_won_on_a_neighbouring_shape(tuner):
+    times = dict.fromkeys(range(1, 9), 10) | {6: 8}
+    tuner(times)[0].tune(PROBLEM)
+    for m, history in ((1536, True), (2048, False)):
+        subject, bench = tuner(times, trials=1, history=history)
+        subject.tune(make_problem((m, 64, 64)))
+        assert (bench.screened == [6]) == history
+
+
+@pytest.mark.parametrize(("gaining", "budget_s", "tried"), [(False, 10, 5), (True, 10, 10), (False, None, 12)])
+def test_a_search_that_has_stalled_leaves_half_its_budget(tuner, monkeypatch, gaining, budget_s, tried):
+    subject, bench = tuner(dict.fromkeys(range(1, 13), 10), budget_s=budget_s)
+    monkeypatch.setattr(search, "_STALL_TRIALS", 3)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: len(bench.screened)))
+    monkeypatch.setattr(bench, "_time", lambda *_: 100 - gaining * len(bench.screened))
+    subject.tune(PROBLEM)
+    assert len(bench.screened) == tried
+
+
+def test_the_bench_hears_the_time_to_beat_and_a_rough_time_is_marked(tuner, database, monkeypatch):
+    subject, bench = tuner({1: 10, 2: 10, 3: 10})
+    heard = []
+
+    def screen(entrant, best_us=None):
+        heard.append(best_us)
+        return Screening(500, 1e-3, cut_short=True) if best_us == 10 else Screening(10, 1e-3)
+
+    monkeypatch.setattr(bench, "screen", screen)
+    subject.tune(PROBLEM)
+    assert heard[-3:] == [float("inf"), 10, 10]
+    assert sql(database, "SELECT detail, time_us FROM trials") == [("", 10), *[("short_look", 500)] * 2]

@@ -85,7 +85,7 @@ def _candidates(
             pruned[Reason.DUPLICATE.value] += 1
         else:
             seen.add(behaviour)
-            yield Candidate(config, _estimate_us(config, problem, target))
+            yield Candidate(config, estimate_config_us(config, problem, target))
 
 
 def reject_config(config: Config, problem: Problem, target: Target) -> Reason | None:
@@ -125,7 +125,7 @@ def _tiling_estimate_us(typical: Config, problem: Problem, target: Target) -> fl
     return estimate_us(deep, 1, problem, target.gpu)
 
 
-def _estimate_us(config: Config, problem: Problem, target: Target) -> float:
+def estimate_config_us(config: Config, problem: Problem, target: Target) -> float:
     threads, shared_bytes, registers = config.footprint(problem)
     resident = target.gpu.resident_blocks(threads, registers + 16, shared_bytes)
     return estimate_us(config.work(problem, target.gpu), resident, problem, target.gpu)

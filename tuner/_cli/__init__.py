@@ -16,6 +16,7 @@ from tuner._cli.export import export
 from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
 from tuner._cli.verify import verify
+from tuner._cli.workload import workload
 from tuner._errors import TunerError
 
 
@@ -55,7 +56,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[gemm, bench, db, export, lookup, verify, doctor],
+    commands=[gemm, workload, bench, db, export, lookup, verify, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")
@@ -66,5 +67,6 @@ def main() -> None:
     Examples:
       tune gemm --shape 16x4096x4096
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_90a
+      tune workload config.json --tokens 1,16,64 --list
       tune db list
     """

@@ -82,14 +82,7 @@ problem_options = _all_of(
     click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="It must be 1."),
 )
 
-search_options = _all_of(
-    click.option(
-        "--budget",
-        "budget_s",
-        type=_duration,
-        metavar="TIME",
-        help="Search time for each shape, before the races. Default: 3.5s, unless --trials is given.",
-    ),
+_steering_options = _all_of(
     click.option(
         "--trials", type=click.IntRange(min=1), metavar="N", help="Compile at most this many candidates for each shape."
     ),
@@ -97,6 +90,7 @@ search_options = _all_of(
         "--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="Seeds the search. Default: 0."
     ),
     click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
+    click.option("--no-history", is_flag=True, help="Do not learn from stored or shipped searches."),
     click.option("--family", "families", multiple=True, metavar="NAME", help="mma, wgmma, skinny or gemv. Repeatable."),
     click.option(
         "--space",
@@ -137,6 +131,13 @@ search_options = _all_of(
 )
 
 
+def search_options(
+    budget_help: str = "Search time for each shape, before the races. Default: 3.5s, unless --trials is given.",
+) -> Callable[[Command], Command]:
+    budget = click.option("--budget", "budget_s", type=_duration, metavar="TIME", help=budget_help)
+    return _all_of(budget, _steering_options)
+
+
 def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
     """From the values of `problem_options`, each distinct problem once."""
     from tuner._problem import make_problem, parse_shape
@@ -144,10 +145,10 @@ def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
     return list(dict.fromkeys(make_problem(parse_shape(shape), **spelled) for shape in shapes))
 
 
-def make_recipe(families: tuple[str, ...], l2: str, **options: Any) -> "Recipe":
+def make_recipe(families: tuple[str, ...], l2: str, no_history: bool, **options: Any) -> "Recipe":
     """From the values of `search_options`, less `retune` and `device`."""
     from tuner._results import Protocol
     from tuner._tuning.options import Options, Recipe
 
     names = [name.strip().lower() for listed in families for name in listed.split(",")]
-    return Recipe(Options(families=names, protocol=Protocol(l2=l2), **options))
+    return Recipe(Options(families=names, protocol=Protocol(l2=l2), history=not no_history, **options))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("suite", type=click.Path(path_type=Path), metavar="SUITE.csv")
 @click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group's rows. Repeatable.")
-@search_options
+@search_options()
 @database_option
 @json_option
 def bench(
@@ -23,23 +23,28 @@ def bench(
 ) -> None:
     """Time a suite's winners beside cuBLASLt, tuning what is missing.
 
-    Each row is stored as it finishes, so an interrupted run does not tune it again.
+    The suite may be any file that tune workload reads. Each row is stored as it finishes, so an interrupted run does
+    not tune it again.
 
     \b
     Examples:
       tune bench benchmarks/core.csv
       tune bench benchmarks/core.csv --group decode --json
     """
-    from tuner._cli import views
+    from tuner._cli import views, workload_views
     from tuner._cli.progress import ProgressDisplay
     from tuner._tuning.suite import bench_row, summarise_groups
     from tuner._tuning.tuner import open_tuner
-    from tuner._workloads.suite import read_suite
+    from tuner._workloads.importer import read_workload
+    from tuner._workloads.suite import suite_rows
 
-    rows = read_suite(suite, groups)
+    workload = read_workload(suite)
+    rows = suite_rows(workload, groups)
+    recipe = make_recipe(**options)
+    workload_views.print_caveats(workload)
     done = []
     display = ProgressDisplay(log_phases=False)
-    with open_tuner(device, database, make_recipe(**options), display.update) as tuner:
+    with open_tuner(device, database, recipe, display.update) as tuner:
         for number, row in enumerate(rows, 1):
             with display:
                 done.append(bench_row(tuner, row, retune=retune))
@@ -57,10 +62,7 @@ def bench(
 
 
 def _record(row: "BenchRow", gpu: str) -> dict[str, Any]:
-    from dataclasses import asdict
+    from tuner._export.records import result_record, unmeasured_record
 
-    from tuner._export.records import result_record
-
-    unmeasured = dict.fromkeys(("family", "config", "time_us", "tflops", "cublaslt_us", "speedup"))
-    figures = result_record(row.result) if row.result else {"gpu": gpu, **asdict(row.row.problem), **unmeasured}
+    figures = result_record(row.result) if row.result else unmeasured_record(gpu, row.row.problem)
     return {"group": row.row.group, "status": row.status, "reason": row.reason} | figures

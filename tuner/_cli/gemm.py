@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @problem_options
-@search_options
+@search_options()
 @click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
 @click.option("--arch", metavar="ARCH", help="For --dry-run: sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120.")
 @database_option
@@ -70,13 +70,13 @@ def _tune(
     from tuner._cli import views
     from tuner._cli.progress import ProgressDisplay
     from tuner._export.records import detailed_record, is_stale
-    from tuner._tuning.tuner import open_tuner
+    from tuner._tuning.tuner import open_tuner, require_feasible
 
     records = []
     display = ProgressDisplay()
     with open_tuner(device, database, recipe, display.update, problems[0]) as tuner:
         for problem in problems:
-            tuner.require_feasible(problem)
+            require_feasible(problem, tuner.gpu)
         for problem in problems:
             with display:
                 result, searched = tuner.tune(problem, retune=retune)

@@ -17,7 +17,7 @@ def _status(progress: Progress) -> str:
 
 
 class ProgressDisplay:
-    """Enter it once for each problem."""
+    """Leave or clear it after each problem."""
 
     def __init__(self, *, log_phases: bool = True) -> None:
         self._console = Console(stderr=True)
@@ -29,6 +29,9 @@ class ProgressDisplay:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._bars:
             self._bars.stop()
         self._bars = None

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from tuner._tuning.dry_run import DryRun
     from tuner._tuning.suite import BenchRow, GroupSummary
 
-_WORDY = ("kernel", "shape", "dtype", "layout", "family", "group", "config", "")
+_WORDY = ("kernel", "shape", "dtype", "layout", "family", "group", "config", "layers", "")
 _STALE = "Its template or NVRTC has changed since. It still runs; --retune races it against new kernels."
-_TIMES = ("family", "time us", "cuBLASLt", "speed-up")
+TIMES = ("family", "time us", "cuBLASLt", "speed-up")
 
 
 def print_json(records: Sequence[Mapping[str, Any]]) -> None:
@@ -56,7 +56,7 @@ def print_result(result: Result, stale: bool) -> None:
     if result.baseline:
         rows.append(["cuBLASLt", *speed(result.baseline.timing)])
     print_text(f"{result.problem} on {result.gpu.name}, {result.protocol.l2} L2: {verdict(result)}")
-    _print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
+    print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
     for rank, finalist in enumerate(finalists, 1):
         print_text(f"{rank}: {knobs(finalist.variant.config)}")
     if result.search.runners_up and result.search.run_id != result.run_id:
@@ -97,7 +97,7 @@ def print_dry_run(run: "DryRun") -> None:
         ]
         for kernel in run.kept
     ]
-    _print_table(("family", "config", "registers", "shared bytes"), rows)
+    print_table(("family", "config", "registers", "shared bytes"), rows)
     _print_pruned(run.pruned)
     print_text("Nothing was run or stored.\n")
 
@@ -112,12 +112,12 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
                 result.problem.shape,
                 result.problem.dtype,
                 result.problem.layout,
-                *_times(result),
+                *times(result),
                 "*" * stale + "w" * (result.protocol.l2 == "warm"),
             ]
             for result, stale in group
         ]
-        _print_table(("shape", "dtype", "layout", *_TIMES, ""), rows)
+        print_table(("shape", "dtype", "layout", *TIMES, ""), rows)
     if any(stale for _, stale in winners):
         print_text(f"* Stale. {_STALE}")
     if any(result.protocol.l2 == "warm" for result, _ in winners):
@@ -126,10 +126,8 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
 
 def print_bench_rows(rows: Sequence["BenchRow"], gpu: str) -> None:
     print_text(gpu)
-    cells = [
-        [row.row.group, str(row.row.problem), *(_times(row.result) if row.result else ["not run"])] for row in rows
-    ]
-    _print_table(("group", "shape", *_TIMES), cells)
+    cells = [[row.row.group, str(row.row.problem), *(times(row.result) if row.result else ["not run"])] for row in rows]
+    print_table(("group", "shape", *TIMES), cells)
     for row in rows:
         if row.reason:
             print_text(f"Not run, {row.row.problem}: {row.reason}")
@@ -140,10 +138,10 @@ def print_group_summaries(summaries: Iterable["GroupSummary"], *, stderr: bool) 
         [s.group, f"{s.measured} of {s.rows}", *(f"{x:.3f}" if x else "-" for x in (s.geomean, s.worst, s.best))]
         for s in summaries
     ]
-    _print_table(("group", "rows", "geometric mean", "worst", "best"), rows, stderr=stderr)
+    print_table(("group", "rows", "geometric mean", "worst", "best"), rows, stderr=stderr)
 
 
-def _times(result: Result) -> list[str]:
+def times(result: Result) -> list[str]:
     baseline = [f"{result.baseline.timing.time_us:.2f}", f"{result.speedup:.2f}"] if result.baseline else ["-", "-"]
     return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
 
@@ -160,7 +158,7 @@ def _console(stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
     columns = (Column(header, justify="left" if header in _WORDY else "right", overflow="fold") for header in headers)
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:

@@ -8,12 +8,15 @@ import jinja2
 import jinja2.meta
 
 from tuner._errors import InputError
-from tuner._files import data_directory, read_text
+from tuner._files import data_path, read_text
 
 
 class Templates:
-    def __init__(self, override: Path | None = None) -> None:
+    """Each file is read once. A pickled copy carries those read so far, so it works where the files are not."""
+
+    def __init__(self, override: Path | None = None, files: Mapping[str, tuple[Path, str]] | None = None) -> None:
         self._override = override
+        self._files = dict(files or {})
         self._hashes: dict[str, str] = {}
         # Jinja's usual `{%` collides with PTX operand lists, so statements hide in C++ comments.
         self._environment = jinja2.Environment(
@@ -25,6 +28,9 @@ class Templates:
             block_end_string="%*/",
         )
 
+    def __reduce__(self) -> tuple[type["Templates"], tuple[object, ...]]:
+        return Templates, (self._override, self._files)
+
     def require_overridden(self, families: Iterable[str]) -> None:
         """A directory that changes nothing is a mistake, and tuning on regardless would hide it."""
         if self._override is None:
@@ -33,7 +39,7 @@ class Templates:
         if not any((self._override / name).is_file() for name in names):
             raise InputError(
                 f"{self._override} holds none of the templates in use, such as {names[0]}. "
-                f"Copy one there from {data_directory('templates')} and edit it."
+                f"Copy one there from {data_path('templates')} and edit it."
             )
 
     def hash(self, family: str) -> str:
@@ -52,13 +58,19 @@ class Templates:
             raise self._broken(name, error) from None
 
     def _path(self, name: str) -> Path:
+        if name in self._files:
+            return self._files[name][0]
         if self._override is not None and (self._override / name).is_file():
             return self._override / name
-        return data_directory("templates") / name
+        return data_path("templates") / name
 
     def _load(self, name: str) -> tuple[str, str, Callable[[], bool]] | None:
-        path = self._path(name)
-        return (read_text(path), str(path), lambda: True) if path.is_file() else None
+        if name not in self._files:
+            if not (path := self._path(name)).is_file():
+                return None
+            self._files[name] = path, read_text(path)
+        path, text = self._files[name]
+        return text, str(path), lambda: True
 
     def _sources(self, family: str) -> dict[str, str]:
         sources: dict[str, str] = {}
@@ -67,9 +79,9 @@ class Templates:
             name = waiting.pop()
             if name in sources:
                 continue
-            if not self._path(name).is_file():
+            if not (loaded := self._load(name)):
                 raise self._broken(f"{family}.cu.j2", jinja2.TemplateNotFound(name))
-            sources[name] = read_text(self._path(name))
+            sources[name] = loaded[0]
             try:
                 waiting += filter(None, jinja2.meta.find_referenced_templates(self._environment.parse(sources[name])))
             except jinja2.TemplateSyntaxError as error:

@@ -6,6 +6,7 @@ from typing import Any
 from tuner._compiler import nvrtc
 from tuner._compiler.templates import Templates
 from tuner._families import FAMILIES
+from tuner._problem import Problem
 from tuner._results import Finalist, Result
 
 
@@ -52,6 +53,11 @@ def result_record(result: Result) -> dict[str, Any]:
         "nvrtc_version": result.best.nvrtc_version,
         "template_hash": result.best.variant.template_hash,
     }
+
+
+def unmeasured_record(gpu: str, problem: Problem) -> dict[str, Any]:
+    figures = dict.fromkeys(("family", "config", "time_us", "tflops", "cublaslt_us", "speedup"))
+    return {"gpu": gpu, **asdict(problem), **figures}
 
 
 def detailed_record(result: Result) -> dict[str, Any]:

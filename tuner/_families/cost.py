@@ -52,6 +52,13 @@ def usable_sms(gpu: Gpu, cluster: int) -> int:
     return int(gpu.sm_count * _CLUSTER_SMS[cluster])
 
 
+def roofline_us(problem: Problem, gpu: Gpu) -> float:
+    """For no config in particular: enough to say which of two problems takes the longer."""
+    flops_per_us = (4096 if gpu.capability >= 90 else 2048) * gpu.sm_count * gpu.clock_mhz * _LOADED_CLOCK
+    bytes_per_us = gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY
+    return _LAUNCH_US + _LATENCY_US + max(problem.flops / flops_per_us, sum(problem.operand_bytes) / bytes_per_us)
+
+
 def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) -> float:
     turns = ceil_div(work.blocks, max(1, usable_sms(gpu, work.cluster)))
     together = 1 if work.persistent else max(1, min(resident_blocks, turns))

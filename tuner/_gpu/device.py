@@ -15,6 +15,9 @@ class NoGpuError(TunerError):
         super().__init__(f"{cause}\n{_NO_GPU_HINT}")
         self.cause = cause
 
+    def __reduce__(self) -> tuple[type["NoGpuError"], tuple[str]]:
+        return NoGpuError, (self.cause,)
+
 
 def require_recent_driver(cuda_version: int) -> None:
     """`cuda_version` is as the driver gives it: 12040 for CUDA 12.4."""

@@ -1,5 +1,6 @@
 """What tuning asks of whatever measures for it."""
 
+import math
 import typing
 from typing import NamedTuple, TypeAlias
 
@@ -28,6 +29,7 @@ class Setup(NamedTuple):
 class Screening(NamedTuple):
     time_us: float
     error: float
+    cut_short: bool = False
 
 
 class Turn(NamedTuple):
@@ -44,8 +46,8 @@ class Bench(typing.Protocol):
 
     def prepare(self, problem: Problem, protocol: Protocol, time_limit_s: float) -> Setup: ...
 
-    def screen(self, entrant: Entrant) -> Screening:
-        """Verifies, then times in a short window."""
+    def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
+        """Verifies, then times in a short window. One far behind `best_us` may get only a rough time."""
 
     def check(self, entrant: Entrant) -> float:
         """Verifies the very graph that `turn` times, and returns the relative error."""

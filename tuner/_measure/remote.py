@@ -1,5 +1,6 @@
 """The bench that tuning uses: a rig in a worker, replaced whenever an entrant may have harmed it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -32,9 +33,9 @@ class RemoteBench:
         self._request, self._time_limit_s, self._setup = (problem, protocol), time_limit_s, None
         return self._prepared()[1]
 
-    def screen(self, entrant: Entrant) -> Screening:
+    def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
         limit_s = self._time_limit_s * (_LENIENCE if isinstance(entrant, Pick) else 1)
-        screening: Screening = self._call("screen", entrant, timeout_s=limit_s)
+        screening: Screening = self._call("screen", entrant, best_us, timeout_s=limit_s)
         return screening
 
     def check(self, entrant: Entrant) -> float:

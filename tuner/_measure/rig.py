@@ -1,6 +1,7 @@
 """The bench's other half, which lives in the worker and holds the context."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from tuner._measure.arena import Arena, Guarded
 from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
 from tuner._measure.harness import Harness
 from tuner._measure.runners import KernelRunner, PickRunner, Runner
-from tuner._measure.stopwatch import Loop, Stopwatch, race_calls, screening_calls
+from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
 from tuner._problem import Problem
 from tuner._results import Pick, Protocol, Status, Toolchain
 
@@ -69,9 +70,13 @@ class Rig:
         self._symbols = dense_symbols(problem, self._gpu.sm_count) | self._arena.sets[0]._asdict()
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
-    def screen(self, entrant: Entrant) -> Screening:
+    def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
         with _blaming_the_entrant(), contextlib.closing(self._runner(entrant)) as runner:
             call_us, error = self._first_call(runner)
+            if is_hopeless(call_us, best_us):  # unless the host stalled in mid-launch, which a second look shows
+                call_us = min(call_us, self._stopwatch.once(runner, self._arena.sets[0]))
+            if is_hopeless(call_us, best_us):
+                return Screening(call_us, error, cut_short=True)
             loop = self._stopwatch.capture(runner, self._arena.sets, screening_calls(call_us, self._arena.set_bytes))
             with contextlib.closing(loop.graph):
                 self._arena.poison_output()

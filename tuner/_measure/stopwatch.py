@@ -21,11 +21,18 @@ _SCREEN_REPLAYS = 3
 _SLOW_US = 10_000
 _RACE_US = 2000
 _MAX_RACE_CALLS = 512
+# A lone call's time includes its launch, and catches the clock anywhere in a swing of up to a quarter.
+_LAUNCH_US = 100
+_HOPELESS = 1.5
 
 
 class Loop(NamedTuple):
     graph: Graph
     calls: int
+
+
+def is_hopeless(lone_call_us: float, best_us: float) -> bool:
+    return lone_call_us > _HOPELESS * best_us + _LAUNCH_US
 
 
 def screening_calls(call_us: float, set_bytes: int) -> int:
@@ -50,7 +57,7 @@ class Stopwatch:
         return Loop(self._stream.capture(enqueue), calls)
 
     def once(self, runner: Runner, operands: Operands) -> float:
-        """One plain call. The time includes the launch, so it is good only for sizing graphs."""
+        """One plain call. The time includes the launch, so it is only a rough one."""
         start, end = self._events[:2]
         self._stream.record(start)
         runner.enqueue(operands)

@@ -17,6 +17,8 @@ _TILING = 0.06
 _ONE_KNOB = 0.015
 _ALL_KNOBS = 0.04
 _NOISE = 0.01
+# How much of what one search showed would show again on the same problem and GPU.
+_REPEATABLE = 0.97
 # A surprise beyond this many deviations is a cliff of that one config, and says little about its neighbours.
 _MAX_SURPRISE = 3.0
 _MAX_OBSERVATIONS = 1000
@@ -29,31 +31,57 @@ class Point(NamedTuple):
     estimate_us: float
 
 
+class Precedent(NamedTuple):
+    """Times from another problem, GPU or day. The points' estimates are for that problem and GPU.
+
+    `offset` is where it lies from the search in hand. What two searches show is correlated by exp(-L1 distance).
+    """
+
+    offset: Sequence[float]
+    points: Sequence[Point]
+    times_us: Sequence[float | None]
+
+
 class Model:
     """The factorisation grows by a row as each candidate is chosen, before its time is known.
 
     So candidates still being compiled already lower the uncertainty around them, and a batch spreads out.
     """
 
-    def __init__(self, points: Sequence[Point]) -> None:
-        self._prior = np.log([point.estimate_us for point in points])
-        self._lag = np.minimum(self._prior - self._prior.min(), 1.0)
+    def __init__(self, candidates: Sequence[Point], precedents: Sequence[Precedent] = ()) -> None:
+        searches = [candidates, *(precedent.points for precedent in precedents)]
+        points = [point for search in searches for point in search]
+        self._size = len(candidates)
+        self._search = np.repeat(np.arange(len(searches)), list(map(len, searches)))
+        self._likeness = _likeness([precedent.offset for precedent in precedents])
+        prior = np.log([point.estimate_us for point in points])
+        fastest = np.log([min(point.estimate_us for point in search) for search in searches])
+        self._lag = np.minimum(prior - fastest[self._search], 1.0)
         self._family = np.unique([point.family for point in points], return_inverse=True)[1]
         names = sorted({name for point in points for name in point.knobs})
         self._coordinates = np.array([_coordinates([point.knobs.get(name, 0) for point in points]) for name in names])
         self._is_tiling = np.array([[name in point.tiling for point in points] for name in names])
 
-        self.mean: NDArray[np.float64] = self._prior.copy()
+        self._mean: NDArray[np.float64] = prior
         alone = _OVERALL**2 + _FAMILY**2 + _TILING**2 + len(names) * _ONE_KNOB**2 + _ALL_KNOBS**2
         self._variance = alone + (_SLOPE * self._lag) ** 2
-        self._rows = np.empty((min(len(points), _MAX_OBSERVATIONS), len(points)))
+        self._rows = np.empty((min(self._size, _MAX_OBSERVATIONS) + len(points) - self._size, len(points)))
         self._chosen: list[tuple[int, float]] = []
         self._times: dict[int, float | None] = {}
         self._absorbed = 0
+        # The log likelihood of the candidates' own times.
+        self.evidence = 0.0
+        for index, time_us in enumerate((t for precedent in precedents for t in precedent.times_us), self._size):
+            self.choose(index)
+            self.observe(index, time_us)
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        return self._mean[: self._size]
 
     @property
     def deviation(self) -> NDArray[np.float64]:
-        deviation: NDArray[np.float64] = np.sqrt(np.maximum(self._variance, 0))
+        deviation: NDArray[np.float64] = np.sqrt(np.maximum(self._variance[: self._size], 0))
         return deviation
 
     def choose(self, index: int) -> None:
@@ -73,8 +101,11 @@ class Model:
         while self._absorbed < len(self._chosen) and self._chosen[self._absorbed][0] in self._times:
             chosen, pivot = self._chosen[self._absorbed]
             time = self._times[chosen]
-            surprise = min(1.0, 0.05 / pivot) if time is None else (math.log(time) - self.mean[chosen]) / pivot
-            self.mean += self._rows[self._absorbed] * max(-_MAX_SURPRISE, min(_MAX_SURPRISE, surprise))
+            surprise = min(1.0, 0.05 / pivot) if time is None else (math.log(time) - self._mean[chosen]) / pivot
+            believed = max(-_MAX_SURPRISE, min(_MAX_SURPRISE, surprise))
+            self._mean += self._rows[self._absorbed] * believed
+            if time is not None and chosen < self._size:
+                self.evidence -= believed * (surprise - believed / 2) + math.log(pivot)
             self._absorbed += 1
 
     def _covariance(self, index: int) -> NDArray[np.float64]:
@@ -85,9 +116,20 @@ class Model:
             + _ONE_KNOB**2 * np.exp(-distances).sum(axis=0)
             + _ALL_KNOBS**2 * np.exp(-0.7 * distances.sum(axis=0))
         )
-        shared = _OVERALL**2 + _SLOPE**2 * self._lag * self._lag[index]
-        covariance: NDArray[np.float64] = shared + within_family * (self._family == self._family[index])
+        pattern = _SLOPE**2 * self._lag * self._lag[index] + within_family * (self._family == self._family[index])
+        search = self._search[index]
+        covariance: NDArray[np.float64] = (
+            _OVERALL**2 * (self._search == search) + pattern * self._likeness[search, self._search]
+        )
         return covariance
+
+
+def _likeness(offsets: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+    """Between every two searches, the one in hand first."""
+    places = np.array([np.zeros(len(offsets[0]) if offsets else 1), *offsets])
+    likeness: NDArray[np.float64] = _REPEATABLE * np.exp(-np.abs(places[:, None] - places).sum(axis=2))
+    np.fill_diagonal(likeness, 1)
+    return likeness
 
 
 def _coordinates(values: Sequence[Knob]) -> list[float]:

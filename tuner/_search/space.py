@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tuner._errors import InputError
-from tuner._files import data_directory, read_text
+from tuner._files import data_path, read_text
 from tuner._kernel import Knob
 
 # At worst pruning visits every point, at some 100,000 a second.
@@ -60,7 +60,7 @@ def load_space(domains: Mapping[str, Values], families: Sequence[str], path: Pat
 
 
 def _built_in(family: str, domains: Mapping[str, Values]) -> list[Grid]:
-    return _read(data_directory("search_spaces") / f"{family}.toml", domains, family)
+    return _read(data_path("search_spaces") / f"{family}.toml", domains, family)
 
 
 def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> list[Grid]:
@@ -84,7 +84,7 @@ def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> lis
                 Grid(family, {k: _values(f"{path}: [{family}]", k, v, domains[family]) for k, v in table.items()})
             )
     if not grids:
-        raise InputError(f"{path} is empty. Start from a file in {data_directory('search_spaces')}.")
+        raise InputError(f"{path} is empty. Start from a file in {data_path('search_spaces')}.")
     return grids
 
 

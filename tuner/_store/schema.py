@@ -110,3 +110,12 @@ CREATE TABLE winners (
     PRIMARY KEY (gpu_id, problem_id)
 );
 """)
+
+
+@MIGRATIONS(name="002_retunes")
+def _retunes(db: Database) -> None:
+    db.execute("""
+CREATE TABLE retunes (
+    workload TEXT PRIMARY KEY, -- a digest of the GPU, scope and problems; the row lasts until all are tuned again
+    last_run_id INTEGER NOT NULL -- searches up to this run are those to be replaced
+)""")

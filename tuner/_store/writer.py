@@ -62,6 +62,16 @@ class Writer(Reader):
             }
             return Recorder(self._db, run, _insert(self._db, "runs", columns), key)
 
+    def begin_retune(self, workload: str) -> int:
+        """The last run from before this workload's retune, which may have begun earlier and been interrupted."""
+        with transaction(self._db):
+            self._db.execute("INSERT OR IGNORE INTO retunes SELECT ?, coalesce(max(id), 0) FROM runs", [workload])
+            return int(self._db.table("retunes").get(workload)["last_run_id"])
+
+    def end_retune(self, workload: str) -> None:
+        with transaction(self._db):
+            self._db.execute("DELETE FROM retunes WHERE workload = ?", [workload])
+
 
 class Recorder(Reader):
     """Writes what one run finds."""

@@ -10,12 +10,12 @@ from tuner._measure.bench import Bench, Entrant, Fault
 from tuner._measure.race import Placing, race
 from tuner._problem import Problem
 from tuner._results import Baseline, Pick, Protocol
-from tuner._store.writer import Recorder, Standing
+from tuner._store.writer import Standing
+from tuner._tuning.journal import Journal
+from tuner._tuning.options import Options
 from tuner._tuning.progress import Listener, Phase, Progress
 from tuner._tuning.search import failed_trial
 
-HEAT_KERNELS = 8
-_FINAL_KERNELS = 3
 _FINAL_PICKS = 2
 # A pick that screens this much slower than the best cannot win: sustained load moves the order by a few percent.
 _HOPELESS = 1.15
@@ -33,23 +33,23 @@ def contending_picks(bench: Bench, picks: Sequence[Pick]) -> list[Pick]:
 @dataclass(frozen=True)
 class Finals:
     bench: Bench
-    recorder: Recorder
+    journal: Journal
     problem: Problem
-    protocol: Protocol
+    options: Options
     rng: random.Random
     listener: Listener
 
     def heats(self, kernels: Sequence[Kernel], picks: Sequence[Pick]) -> tuple[list[Kernel], list[Pick]]:
         """Returns those who go through. Heats are a third of the final's turn, and are never reported."""
         field: Sequence[Entrant] = [*kernels, *picks]
-        if len(kernels) > _FINAL_KERNELS or len(picks) > _FINAL_PICKS:
-            full = self.protocol
+        if len(kernels) > self.options.places.final or len(picks) > _FINAL_PICKS:
+            full = self.options.protocol
             brief = replace(
                 full, rounds=min(3, full.rounds), settle_ms=full.settle_ms / 3, measure_ms=full.measure_ms / 3
             )
             field = [placing.entrant for placing in self._race(field, brief, "heats")]
         return (
-            [entrant for entrant in field if isinstance(entrant, Kernel)][:_FINAL_KERNELS],
+            [entrant for entrant in field if isinstance(entrant, Kernel)][: self.options.places.final],
             [entrant for entrant in field if isinstance(entrant, Pick)][:_FINAL_PICKS],
         )
 
@@ -59,7 +59,7 @@ class Finals:
         """`defender` is a stored winner from outside the search's scope."""
         in_scope = {kernel.digest: kernel for kernel in kernels}
         everyone = ({defender.digest: defender} if defender else {}) | in_scope
-        placings = self._race([*everyone.values(), *picks], self.protocol, "final")
+        placings = self._race([*everyone.values(), *picks], self.options.protocol, "final")
         standings = [
             Standing(entrant, timing, error, entrant.digest in in_scope)
             for entrant, timing, error in placings
@@ -76,4 +76,4 @@ class Finals:
 
     def _on_fault(self, entrant: Entrant, fault: Fault) -> None:
         if isinstance(entrant, Kernel):
-            self.recorder.disqualify(entrant.digest, failed_trial(entrant, fault))
+            self.journal.disqualify(entrant.digest, failed_trial(entrant, fault))

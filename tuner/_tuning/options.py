@@ -1,10 +1,11 @@
 """What to search, and for how long."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner._build.builder import Builder
 from tuner._compiler.templates import Templates
@@ -22,6 +23,13 @@ def time_limit_s(best_call_us: float) -> float:
     return 2 + 500 * best_call_us / 1e6
 
 
+class Places(NamedTuple):
+    """How many of our kernels enter the heats, and how many go through to the final."""
+
+    heats: int = 8
+    final: int = 3
+
+
 @dataclass(frozen=True)
 class Options:
     """A search ends when `budget_s` or `trials` runs out. With neither, it gets the default budget."""
@@ -36,6 +44,12 @@ class Options:
     seed: int = 0
     time_limit_s: float | None = None
     protocol: Protocol = field(default_factory=Protocol)
+    history: bool = True
+    places: Places = field(default_factory=Places)
+
+    @property
+    def search_s(self) -> float:
+        return self.budget_s or (math.inf if self.trials else DEFAULT_BUDGET_S)
 
 
 class Recipe:

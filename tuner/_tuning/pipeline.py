@@ -10,9 +10,15 @@ from tuner._errors import InputError, NoKernelError, TunerError, UnsupportedErro
 from tuner._kernel import Kernel
 from tuner._problem import Problem
 from tuner._results import Status, Trial, describe_counts
-from tuner._search.model import Point
+from tuner._search.model import Precedent
+from tuner._tuning.neighbours import point
 
 _ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
+
+
+def lead(trials: int | None, cores: int) -> int:
+    """How far proposals run ahead of the times: enough to keep the cores busy, unless few would then be informed."""
+    return min(2 * cores, max(4, trials // 3)) if trials else 2 * cores
 
 
 def require_candidates(found: Survey, problem: Problem, builder: Builder) -> None:
@@ -46,12 +52,12 @@ class Pipeline:
         limit: int | None,
         ahead: int,
         known: Mapping[int, float | None] | None = None,
+        precedents: Sequence[Precedent] = (),
     ) -> None:
         from tuner._search.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
 
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
-        points = [Point(config.family, vars(config), config.tiling, estimate_us) for config, estimate_us in candidates]
-        self._study = Study(points, seed, known)
+        self._study = Study([point(*candidate) for candidate in candidates], seed, known, precedents)
         self._left = self._study.remaining if limit is None else min(limit, self._study.remaining)
         self._ahead = ahead
         self._queue: deque[tuple[int, Future[Kernel | Trial]]] = deque()

@@ -5,20 +5,20 @@ import time
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
+from typing import NamedTuple
 
-from tuner._build.builder import Builder, core_count
+from tuner._build.builder import core_count
 from tuner._build.pruning import survey
-from tuner._compiler import nvrtc
 from tuner._errors import NoKernelError
 from tuner._families.config import Config, Reason
 from tuner._kernel import Kernel
 from tuner._measure.bench import Bench, Fault
-from tuner._problem import Problem
 from tuner._results import Status, Trial
-from tuner._store.reader import Reader
-from tuner._store.writer import Recorder
-from tuner._tuning.options import DEFAULT_BUDGET_S, Recipe
-from tuner._tuning.pipeline import Pipeline, require_candidates
+from tuner._tuning.briefing import Briefing
+from tuner._tuning.journal import Journal
+from tuner._tuning.neighbours import precedents
+from tuner._tuning.options import Recipe
+from tuner._tuning.pipeline import Pipeline, lead, require_candidates
 from tuner._tuning.progress import Listener, Progress
 
 _BATCH_TRIALS = 16
@@ -27,6 +27,19 @@ _POLL_S = 0.05
 # A search with no correct kernel yet outlasts its budget, up to this many trials.
 _PERSISTENCE = 8
 _PLACES_PER_TILING = 2
+# A search has stalled when this many trials, and this share of its budget, have passed without this gain.
+_STALL_TRIALS = 40
+_STALL_BUDGET = 0.5
+_GAIN = 1.005
+_SHORT_LOOK = "short_look"
+
+
+class _Gain(NamedTuple):
+    """The last one, and the trials and the share of the budget that had been used by then."""
+
+    time_us: float
+    trials: int
+    used: float
 
 
 def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
@@ -36,13 +49,13 @@ def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
 class Search:
     """Making one prunes the space, takes up what an interrupted search left, and starts compiling."""
 
-    def __init__(self, problem: Problem, recipe: Recipe, builder: Builder, store: Reader, pool: Executor) -> None:
-        self._problem, self._builder, self._options = problem, builder, recipe.options
-        gpu, options = builder.target.gpu, recipe.options
+    def __init__(self, briefing: Briefing, recipe: Recipe, pool: Executor) -> None:
+        problem, builder, options = briefing.problem, recipe.builder(briefing.gpu), recipe.options
+        self._problem, self._builder, self._options = problem, builder, options
         found = survey(recipe.space, problem, builder.target)
         require_candidates(found, problem, builder)
 
-        failed = store.failures(gpu, problem, nvrtc.version())
+        failed = briefing.failed
         everything = {builder.variant(candidate.config): candidate for candidate in found.candidates}
         self._candidates = {variant: candidate for variant, candidate in everything.items() if variant not in failed}
         if not self._candidates:
@@ -52,13 +65,12 @@ class Search:
         self.pruned = found.pruned
         self.estimate_us = min(candidate.estimate_us for candidate in self._candidates.values())
 
-        earlier, spent_s = store.unfinished(gpu, problem, recipe.scope, nvrtc.version())
+        earlier, spent_s = briefing.unfinished
         usable = [t for t in earlier if t.variant in self._candidates and t.status is not Status.COMPILE_ERROR]
         self.trials = list({trial.variant: trial for trial in usable}.values())
         self._best = min(self._passed(), key=_time_us, default=None)
         # An earlier search that found nothing leaves this one its whole allowance.
         self._spent_s, self._uncounted = (spent_s, 0) if self._best else (0.0, len(self.trials))
-        self._budget_s = options.budget_s or (math.inf if options.trials else DEFAULT_BUDGET_S)
         indices = {variant: index for index, variant in enumerate(self._candidates)}
         self._pipeline = Pipeline(
             pool,
@@ -67,23 +79,27 @@ class Search:
             list(self._candidates.values()),
             seed=options.seed,
             limit=options.trials and options.trials - self._count,
-            ahead=2 * core_count(),
+            ahead=lead(options.trials, core_count()),
             known={indices[trial.variant]: trial.time_us for trial in self.trials},
+            precedents=precedents(briefing.neighbours, briefing.gpu, problem),
         )
 
-    def run(self, bench: Bench, recorder: Recorder, listener: Listener) -> None:
+    def run(self, bench: Bench, journal: Journal, listener: Listener, budget_s: float) -> None:
         start = saved_at = time.monotonic()
         saved = len(self.trials)
+        gain = _Gain(_time_us(self._best), self._count, self._spent_s / budget_s)
 
         def save() -> None:
             nonlocal saved, saved_at
-            recorder.add_trials(self.trials[saved:], time.monotonic() - start)
+            journal.add_trials(self.trials[saved:], time.monotonic() - start)
             saved, saved_at = len(self.trials), time.monotonic()  # only now: an interrupted commit is tried again
 
         try:
             while self._pipeline:
-                used = (self._spent_s + time.monotonic() - start) / self._budget_s
+                used = (self._spent_s + time.monotonic() - start) / budget_s
                 if used >= 1 and (self._best or self._count >= _PERSISTENCE):
+                    break
+                if self._best and self._count - gain.trials >= _STALL_TRIALS and used - gain.used >= _STALL_BUDGET:
                     break
                 listener(self._progress(used))
                 if not self._pipeline.ready(_POLL_S):  # one slow compile must not stretch the budget
@@ -92,6 +108,8 @@ class Search:
                 self.trials.append(trial)
                 if _time_us(trial) < _time_us(self._best):
                     self._best = trial
+                if _time_us(trial) * _GAIN < gain.time_us:
+                    gain = _Gain(_time_us(trial), self._count, used)
                 self._pipeline.answer(trial.time_us)
                 overdue = len(self.trials) - saved >= _BATCH_TRIALS or time.monotonic() - saved_at > _BATCH_S
                 if overdue or trial.status.is_failure:
@@ -128,15 +146,14 @@ class Search:
         failures = sum(trial.status.is_failure for trial in self.trials)
         return Progress(self._problem, "searching", min(1.0, fraction), len(self.trials), failures, self._best)
 
-    @staticmethod
-    def _screen(bench: Bench, built: Kernel | Trial) -> Trial:
+    def _screen(self, bench: Bench, built: Kernel | Trial) -> Trial:
         if isinstance(built, Trial):
             return built
         try:
-            time_us, error = bench.screen(built)
+            time_us, error, cut_short = bench.screen(built, _time_us(self._best))
         except Fault as fault:
             return failed_trial(built, fault)
-        return Trial(built.variant, Status.OK, "", built.resources, time_us, error)
+        return Trial(built.variant, Status.OK, _SHORT_LOOK * cut_short, built.resources, time_us, error)
 
 
 def _time_us(trial: Trial | None) -> float:

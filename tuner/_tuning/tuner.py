@@ -2,33 +2,45 @@
 
 import contextlib
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tuner._build.builder import compile_threads
-from tuner._errors import NoKernelError
+from sqlite_utils import Database
+
+from tuner._compiler import nvrtc
 from tuner._gpu import device
 from tuner._hardware import Gpu
-from tuner._kernel import Kernel
 from tuner._measure.arena import require_room
-from tuner._measure.bench import Bench, Setup
+from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._problem import Problem, require_supported
 from tuner._results import Pick, Result
 from tuner._store import connection
 from tuner._store.reader import Reader
-from tuner._store.writer import Recorder, Run, Writer
-from tuner._tuning.finals import HEAT_KERNELS, Finals, contending_picks
+from tuner._store.writer import Run, Writer
+from tuner._tuning.briefing import Briefing, read_briefing
+from tuner._tuning.contest import Contest
+from tuner._tuning.finals import Finals, contending_picks
+from tuner._tuning.journal import StoredJournal
 from tuner._tuning.options import Recipe, time_limit_s
-from tuner._tuning.pipeline import nothing_survived
 from tuner._tuning.progress import Listener, Progress
-from tuner._tuning.search import Search
 
 
 class Outcome(NamedTuple):
     result: Result
     searched: bool
+
+
+def require_feasible(problem: Problem, gpu: Gpu) -> None:
+    require_supported(problem)
+    require_room(problem, gpu.memory_bytes, f"all that {gpu.name} has")
+
+
+def _discard(readied: Future[Contest]) -> None:
+    if not readied.exception():
+        readied.result().close()
 
 
 class Tuner:
@@ -37,78 +49,65 @@ class Tuner:
     def __init__(self, gpu: Gpu, bench: Bench, database: Path, recipe: Recipe, listener: Listener) -> None:
         self.gpu = gpu
         self._bench, self._database, self._recipe, self._listener = bench, database, recipe, listener
-        self._options = recipe.options
-        self._rng = random.Random(recipe.options.seed)
         self._finalist_picks: dict[Problem, list[Pick]] = {}
+        self._readied: dict[Problem, Future[Contest]] = {}
 
-    def require_feasible(self, problem: Problem) -> None:
-        require_supported(problem)
-        require_room(problem, self.gpu.memory_bytes, f"all that {self.gpu.name} has")
+    def close(self) -> None:
+        while self._readied:
+            self._readied.popitem()[1].add_done_callback(_discard)
 
     def tune(self, problem: Problem, *, retune: bool = False) -> Outcome:
-        self.require_feasible(problem)
+        require_feasible(problem, self.gpu)
         if not retune:
             with connection.reading(self._database, missing_ok=True) as db:
                 if stored := Reader(db).answer(self.gpu, problem, self._recipe.scope):
                     return Outcome(stored, searched=False)
+        return Outcome(self.search(problem)[0], searched=True)
+
+    def search(
+        self, problem: Problem, budget_s: float | None = None, upcoming: Problem | None = None
+    ) -> tuple[Result, float]:
+        """Also returns the seconds spent screening. The cores are idle in the races, so they start on `upcoming`."""
         with connection.writing(self._database) as db:
-            return Outcome(self._search(problem, Writer(db)), searched=True)
+            self._listener(Progress(problem, "pruning"))
+            self._bench.start()
+            readied = self._readied.pop(problem, None)
+            contest = readied.result() if readied else Contest(self._briefing(db, problem), self._recipe)
+            journal = StoredJournal(Writer(db))
+            self._finalist_picks[problem] = contest.run(
+                self._bench, journal, self._listener, budget_s, lambda: self._ready(db, upcoming)
+            )
+        assert journal.result
+        return journal.result, journal.search_s
 
     def retime(self, result: Result) -> Result | None:
         """Races a stored kernel against cuBLASLt afresh. None means that it failed, and is no longer an answer."""
-        problem = result.problem
+        problem, options = result.problem, self._recipe.options
         with connection.writing(self._database) as db:
             store = Writer(db)
-            kernel = store.kernel(result.best.digest)
-            setup = self._prepare(problem, result.best.timing.time_us)
-            recorder = store.begin(self._run(problem, setup, {}, result.search.run_id))
-            finals = self._finals(problem, recorder)
+            kernel, journal = store.kernel(result.best.digest), StoredJournal(store)
+            limit_s = options.time_limit_s or time_limit_s(result.best.timing.time_us)
+            setup = self._bench.prepare(problem, options.protocol, limit_s)
+            conditions = setup.toolchain, options.protocol, setup.operand_sets
+            journal.begin(
+                Run(self.gpu, problem, self._recipe.scope, options.seed, *conditions, {}, result.search.run_id)
+            )
+            finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
                 _, self._finalist_picks[problem] = finals.heats([], contending_picks(self._bench, setup.picks))
             standings, baseline = finals.final([kernel], self._finalist_picks[problem])
-            return recorder.finish(standings, baseline) if standings else None
+            if standings:
+                journal.finish(standings, baseline)
+            return journal.result
 
-    def _search(self, problem: Problem, store: Writer) -> Result:
-        self._listener(Progress(problem, "pruning"))
-        self._bench.start()
-        with compile_threads() as pool:
-            search = Search(problem, self._recipe, self._recipe.builder(self.gpu), store, pool)
-            setup = self._prepare(problem, search.estimate_us)
-            picks = contending_picks(self._bench, setup.picks)
-            recorder = store.begin(self._run(problem, setup, search.pruned))
-            search.run(self._bench, recorder, self._listener)
+    def _briefing(self, db: Database, problem: Problem) -> Briefing:
+        return read_briefing(db, self.gpu, problem, self._recipe, nvrtc.version())
 
-        previous, defender = self._incumbents(problem, store)
-        challengers = search.fastest(HEAT_KERNELS)
-        if not challengers and not previous:
-            raise nothing_survived(problem, search.trials)
-        finals = self._finals(problem, recorder)
-        kernels, picks = finals.heats(challengers, picks)
-        self._finalist_picks[problem] = picks
-        standings, baseline = finals.final([*kernels, *filter(None, [previous])], picks, defender)
-        if not any(standing.in_scope for standing in standings):
-            raise NoKernelError(
-                f"Every finalist for {problem} failed under sustained load. Run again to try the next best."
-            )
-        return recorder.finish(standings, baseline)
-
-    def _incumbents(self, problem: Problem, store: Reader) -> tuple[Kernel | None, Kernel | None]:
-        """This scope's last answer, and the overall winner. A plain search has every kernel in scope."""
-        winner = store.winner(self.gpu, problem)
-        answer = store.answer(self.gpu, problem, self._recipe.scope) if self._recipe.scope else winner
-        previous, defender = (store.kernel(found.best.digest) if found else None for found in (answer, winner))
-        return previous, defender
-
-    def _prepare(self, problem: Problem, call_us: float) -> Setup:
-        return self._bench.prepare(problem, self._options.protocol, self._options.time_limit_s or time_limit_s(call_us))
-
-    def _run(self, problem: Problem, setup: Setup, pruned: Mapping[str, int], search_id: int | None = None) -> Run:
-        options = self._options
-        conditions = setup.toolchain, options.protocol, setup.operand_sets
-        return Run(self.gpu, problem, self._recipe.scope, options.seed, *conditions, pruned, search_id)
-
-    def _finals(self, problem: Problem, recorder: Recorder) -> Finals:
-        return Finals(self._bench, recorder, problem, self._options.protocol, self._rng, self._listener)
+    def _ready(self, db: Database, problem: Problem | None) -> None:
+        if problem:
+            thread = ThreadPoolExecutor(1, "pruning")
+            self._readied[problem] = thread.submit(Contest, self._briefing(db, problem), self._recipe)
+            thread.shutdown(wait=False)
 
 
 @contextlib.contextmanager
@@ -122,4 +121,5 @@ def open_tuner(
                 bench.start()
         gpu = device.describe(device_index)  # after the database, whose faults are the user's to hear of first
         device.require_usable(gpu)
-        yield Tuner(gpu, bench, database, recipe, listener)
+        with contextlib.closing(Tuner(gpu, bench, database, recipe, listener)) as tuner:
+            yield tuner

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tests.support import ROOT
 from tuner._errors import InputError
 from tuner._problem import make_problem
-from tuner._workloads.suite import read_suite
+from tuner._workloads.importer import read_workload
+from tuner._workloads.suite import suite_rows
 
 CLEAN = "group,m,n,k,dtype,layout\ndecode,16,4096,14336,bf16,nt\nsquare,8,8,8,fp16,nn\n"
 ROWS = [("decode", make_problem((16, 4096, 14336))), ("square", make_problem((8, 8, 8), "fp16", "nn"))]
@@ -15,18 +16,18 @@ ROWS = [("decode", make_problem((16, 4096, 14336))), ("square", make_problem((8,
 
 def read(tmp_path, text, groups=(), encoding="utf-8"):
     (tmp_path / "suite.csv").write_bytes(text.encode(encoding))
-    return read_suite(tmp_path / "suite.csv", groups)
+    return suite_rows(read_workload(tmp_path / "suite.csv"), groups)
 
 
 def test_the_core_suite_has_its_groups():
-    groups = Counter(row.group for row in read_suite(ROOT / "benchmarks/core.csv"))
+    groups = Counter(group for group, _ in read_workload(ROOT / "benchmarks/core.csv").rows)
     assert groups == {"square": 6, "decode": 16, "batch": 6, "prefill": 6, "awkward": 6, "fp8": 6}
 
 
 @given(
     st.sampled_from([",", ";", "\t", ", ", "|"]),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]),
     st.sampled_from(["", "Shapes × 2\n\n", "sep=;\n"]),
     st.sampled_from(["4096", "4096.0", '"4096"', "4 096", "4.096E+03"]),
 )
@@ -39,6 +40,20 @@ def test_columns_may_be_in_any_order_and_case_with_others_beside_them(tmp_path):
     assert read(tmp_path, "K,note,N,M\n3,hello,2,1\n,,,\n# off\n") == [("all", make_problem((1, 2, 3)))]
 
 
+def test_a_shape_may_be_one_column_or_a_title_over_three(tmp_path):
+    assert (
+        read(tmp_path, "Shape;x\n1x2x3;a") == read(tmp_path, "Shape,,\nm,n,k\n1,2,3") == read(tmp_path, "m,n,k\n1,2,3")
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "layout"), [("false,false", "nn"), ("TRUE,FALSE", "nt"), ("0,1", "tn"), ("true,true", "tt")]
+)
+def test_deepbenchs_rows_are_column_major(tmp_path, flags, layout):
+    rows = read(tmp_path, f"m,n,k,a_t,b_t\n35,700,2048,{flags}")
+    assert rows == [("all", make_problem((700, 35, 2048), "fp16", layout))]
+
+
 def test_groups_are_chosen_by_name(tmp_path):
     assert read(tmp_path, CLEAN, ["Square"]) == ROWS[1:]
     with pytest.raises(InputError, match=r"no group 'batch'.*decode, square"):
@@ -48,7 +63,7 @@ def test_groups_are_chosen_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no header"),
+        ("", "empty"),
         ("m,n\n1,2", "no header"),
         ("m,n,k\n", "no rows"),
         ("title\nm,n,k\n1,2,3\n1,0,3", "line 4: N is 0"),
@@ -60,7 +75,11 @@ def test_groups_are_chosen_by_name(tmp_path):
         ("m,n,k,dtype\n1,2,3", "line 2: it has 3 cells"),
         ("m,n,k,dtype\n1,2,3,bf17", "line 2: Unknown dtype"),
         ("m,n,k,m\n1,2,3,4", "column m appears twice"),
-        ("m,n,k,a_t,b_t\n1,2,3,true,false", "column-major"),
+        ("m,n,k,a_t,b_t,layout\n1,2,3,true,false,nt", "line 2: .*Keep one kind"),
+        ("m,n,k,a_t\n1,2,3,true", "line 2: b_t is ''"),
+        ("m,n,k,a_t,b_t\n1,2,3,maybe,0", "line 2: a_t is 'maybe'"),
+        ("m,n,k,count\n1,2,3,1.5", "line 2: The count is '1.5'"),
+        ("m,n,k,count\n1,2,3,0", "Every row was skipped.*count is 0"),
         ("m,n,k\0", "not a text file"),
     ],
 )

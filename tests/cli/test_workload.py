@@ -1,0 +1,71 @@
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, tune, tune_json
+from tests.workloads.reading import CAPTURED
+
+LLAMA = ROOT / "benchmarks/llama-8b.json"
+
+
+def test_a_list_needs_no_gpu_and_makes_no_database(tmp_path):
+    rows = tune_json("workload", LLAMA, "--tp", 8, "--tokens", "1, 16", "--tokens", 4096, "--list", cwd=tmp_path)
+    assert len(rows) == 15
+    expected = {"m": 1, "n": 768, "k": 4096, "dtype": "bf16", "layout": "nt", "batch": 1, "count": 32}
+    assert expected.items() <= rows[0].items()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_list_says_what_has_no_kernel_and_reads_back_as_itself(tmp_path):
+    rows = tune_json("workload", CAPTURED / "cublaslt.log", "--list")
+    assert (rows[-1]["dtype"], rows[-1]["status"]) == ("e4m3", "unsupported")
+    (tmp_path / "saved").write_text(json.dumps(rows))
+    assert tune_json("workload", tmp_path / "saved", "--list") == rows
+    text = tune("workload", CAPTURED / "cublaslt.log", "--list").stdout
+    assert "Problems: 33. Calls: 76." in text
+    assert "32x2048x1024 e4m3 nt to bf16: No kernel takes e4m3" in text
+
+
+def test_skipped_lines_are_listed_on_standard_error(tmp_path):
+    (tmp_path / "counts").write_text("m,n,k,count\n1,1,1,0\n1,1,1,0\n1,1,1,1\n1,1,1,0\n")
+    assert tune("workload", tmp_path / "counts", "--list").stderr == "Skipped lines 2-3, 5: its count is 0.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--tokens", "0"], "whole numbers from 1"),
+        (["--tokens", "4,096"], "whole numbers from 1"),
+        (["--tp", "3"], "does not divide"),
+        (["--dtype", "e4m3"], "No problem can be tuned"),
+        (["--devices", "some"], "0,1,3, or all"),
+        (["--devices", "all", "--device", "0"], "Give one of them"),
+        (["--scheduler", "tcp://127.0.0.1:port"], "is no address"),
+        (["--scheduler", " "], "is no address"),
+    ],
+)
+def test_bad_usage_exits_2_with_its_cause(database, arguments, cause):
+    done = tune("workload", LLAMA, *arguments, "--db", database)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert not database.exists()
+
+
+def test_a_scheduler_that_does_not_answer_is_named(database):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        done = tune("workload", LLAMA, "--scheduler", address, "--db", database)
+    assert done.returncode == 1
+    assert f"No Dask scheduler answered at {address}" in done.stderr
+
+
+def test_without_dask_the_extra_is_named():
+    script = "import sys; sys.modules['distributed'] = None; from tuner._cli import main; main()"
+    command = [sys.executable, "-c", script, "workload", LLAMA, "--devices", "all"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "gemm-tuner[dask]" in done.stderr

@@ -1,0 +1,147 @@
+import json
+
+import pytest
+
+from tests.workloads.reading import LLAMA, calls, read, skipped
+from tuner._errors import InputError
+from tuner._workloads.architectures import ARCHITECTURES
+from tuner._workloads.huggingface import Deployment
+from tuner._workloads.importer import read_workload
+
+# Sizes that all differ, so that one used in another's place shows.
+SMALL = {
+    "hidden_size": 96,
+    "intermediate_size": 200,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 7,
+    "vocab_size": 501,
+    "pad_token_id": 0,
+}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 56}
+QWEN_MOE = EXPERTS | {"num_experts": 10, "decoder_sparse_step": 2, "mlp_only_layers": [1, 2]}
+DEEPSEEK = EXPERTS | {"n_routed_experts": 10, "n_shared_experts": 3, "first_k_dense_replace": 2, "kv_lora_rank": 20}
+DEEPSEEK |= {"qk_nope_head_dim": 18, "qk_rope_head_dim": 8, "v_head_dim": 14, "num_key_value_heads": 6}
+EXTRAS = {
+    **{
+        kind: {"head_dim": 24}
+        for kind in ("llama", "mistral", "qwen3", "qwen3_vl_text", "gemma", "gemma2", "gemma3_text")
+    },
+    "mixtral": {"num_local_experts": 10, "num_experts_per_tok": 2},
+    "olmoe": {"num_experts": 10, "num_experts_per_tok": 2},
+    "qwen2_moe": QWEN_MOE | {"shared_expert_intermediate_size": 72},
+    "qwen3_moe": QWEN_MOE | {"head_dim": 24},
+    "qwen3_vl_moe_text": QWEN_MOE | {"head_dim": 24},
+    "deepseek_v2": DEEPSEEK | {"q_lora_rank": None},
+    "deepseek_v3": DEEPSEEK | {"q_lora_rank": 44},
+}
+
+
+def layers(folder, config, tokens=16, **options):
+    workload = read(folder, config, Deployment([tokens], **options))
+    return {name: (d.problem.shape, d.calls) for d in workload.demands for name in d.layers}
+
+
+def test_llama_at_four_token_counts_is_twenty_problems(tmp_path):
+    workload = read(tmp_path, LLAMA, Deployment([1, 16, 64, 4096]))
+    assert (len(workload.demands), workload.groups) == (20, ["1 token", "16 tokens", "64 tokens", "4096 tokens"])
+    assert layers(tmp_path, LLAMA) == {
+        "qkv": ("16x6144x4096", 32),
+        "o": ("16x4096x4096", 32),
+        "gate_up": ("16x28672x4096", 32),
+        "down": ("16x4096x14336", 32),
+        "lm_head": ("16x128256x4096", 1),
+    }
+
+
+def test_ranks_split_the_layers_and_copy_scarce_key_heads(tmp_path):
+    assert [shape for shape, _ in layers(tmp_path, LLAMA | {"vocab_size": 1601}, ranks=16).values()] == [
+        "16x512x4096",
+        "16x4096x256",
+        "16x1792x4096",
+        "16x4096x896",
+        "16x101x4096",
+    ]
+
+
+def test_unfused_layers_of_one_shape_merge(tmp_path):
+    found = layers(tmp_path, LLAMA, fused=False)
+    assert found["q"] == found["o"] == ("16x4096x4096", 64)
+    assert (found["k"], found["up"]) == (("16x1024x4096", 64), ("16x14336x4096", 64))
+
+
+@pytest.mark.parametrize(("tokens", "m", "busy"), [(1, 1, 2), (5, 1, 8), (16, 4, 8), (4096, 1024, 8)])
+def test_an_expert_gets_its_share_of_the_tokens_and_never_none(tmp_path, tokens, m, busy):
+    found = layers(
+        tmp_path, LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}, tokens
+    )
+    assert (found["expert_down"], found["router"]) == ((f"{m}x4096x14336", 32 * busy), (f"{tokens}x8x4096", 32))
+
+
+def test_latent_vectors_are_whole_on_every_rank(tmp_path):
+    found = layers(tmp_path, SMALL | EXTRAS["deepseek_v3"] | {"model_type": "deepseek_v3"}, ranks=2)
+    assert [found[name][0] for name in ("qkv_a", "q_b", "kv_b", "o")] == [
+        "16x72x96",
+        "16x78x44",
+        "16x96x20",
+        "16x96x42",
+    ]
+
+
+def test_gpt2_keeps_its_weights_the_other_way_round(tmp_path):
+    config = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257, "n_inner": None}
+    assert calls(read(tmp_path, config, Deployment([4]), dtype="half")) == {
+        "4x2304x768 fp16 nn": 12,
+        "4x768x768 fp16 nn": 12,
+        "4x3072x768 fp16 nn": 12,
+        "4x768x3072 fp16 nn": 12,
+        "4x50257x768 fp16 nt": 1,
+    }
+    assert "names no type" in "".join(read(tmp_path, config).notes)
+
+
+def test_a_folder_with_a_nested_quantised_model_says_what_was_left_out(tmp_path):
+    outer = {"model_type": "llava", "vision_config": {"depth": 2}, "quantization_config": {"quant_method": "awq"}}
+    (tmp_path / "config.json").write_text(json.dumps(outer | {"text_config": LLAMA | {"dtype": "float16"}}))
+    workload = read_workload(tmp_path)
+    assert calls(workload)["64x6144x4096 fp16 nt"] == 32
+    assert ["the vision tower"] in skipped(workload).values()
+    assert "quantised ('awq')" in "".join(workload.notes)
+
+
+@pytest.mark.parametrize("kind", sorted(ARCHITECTURES.keys() - {"gpt2", "qwen2_vl", "qwen2_5_vl"}))
+def test_the_layers_are_those_that_transformers_builds(tmp_path, kind):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    sizes = SMALL | EXTRAS.get(kind, {})
+    with torch.device("meta"):
+        model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes))
+    weights = [weight for weight in model.parameters() if weight.ndim > 1]  # the embedding stands for the head
+    config = sizes | {"model_type": kind}
+    fused, apart = (read(tmp_path, config, Deployment([100], fused=fused)).demands for fused in (True, False))
+    assert {tuple(weight.shape[-2:]) for weight in weights} <= {(d.problem.n, d.problem.k) for d in fused + apart}
+    for demands in (fused, apart):
+        assert sum(d.calls * d.problem.n * d.problem.k for d in demands) == sum(weight.numel() for weight in weights)
+
+
+@pytest.mark.parametrize(
+    ("changes", "ranks", "cause"),
+    [
+        ({"model_type": "mamba"}, 1, "architecture 'mamba' is not known"),
+        ({"model_type": None, "architectures": ["Odd"]}, 1, "Odd.* has no model_type"),
+        ({"model_type": ["llama"]}, 1, "model_type is"),
+        ({"model_type": "gemma"}, 1, "no head_dim, which is never guessed"),
+        ({"hidden_size": None}, 1, "no hidden_size"),
+        ({"hidden_size": 4097}, 1, "no head_dim"),
+        ({"hidden_size": True}, 1, "hidden_size is True"),
+        ({"vocab_size": 1.5}, 1, "vocab_size is 1.5"),
+        ({"intermediate_size": 2**30}, 1, "gate_up's N is 2147483648"),
+        ({"dtype": "float7"}, 1, "Unknown dtype"),
+        ({}, 3, "--tp 3 does not divide num_attention_heads"),
+        ({"num_key_value_heads": 6}, 4, "--tp 4 does not divide num_key_value_heads"),
+        ({"model_type": "mixtral", "num_experts": 2, "num_local_experts": 4}, 1, "disagree"),
+        ({"model_type": "mixtral", "num_experts": 2, "num_experts_per_tok": 4}, 1, "only 2 experts"),
+    ],
+)
+def test_a_config_that_cannot_be_trusted_is_refused(tmp_path, changes, ranks, cause):
+    with pytest.raises(InputError, match=f"input: .*{cause}"):
+        layers(tmp_path, LLAMA | changes, ranks=ranks)

@@ -1,0 +1,1 @@
+"""Tunes a whole workload within one budget, and predicts what it gains."""

@@ -1,0 +1,150 @@
+"""`tune workload`."""
+
+import importlib.util
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
+from tuner._errors import InputError, TunerError
+
+if TYPE_CHECKING:
+    from tuner._campaign.campaign import Job, Row
+    from tuner._workloads.workload import Workload
+
+_MAX_NUMBERS = 1000
+
+
+def _numbers(text: str, minimum: int, example: str) -> list[int]:
+    parts = re.split(r"\s*[,;]\s*|\s+", text.strip(" ,;[]()"))
+    # A leading zero is what is left of a thousands separator, as in 4,096.
+    if len(parts) > _MAX_NUMBERS or not all(re.fullmatch("0|[1-9][0-9]{0,8}", p) and int(p) >= minimum for p in parts):
+        raise click.BadParameter(f"{text[:60]!r} is not a list of whole numbers from {minimum} up. Write {example}.")
+    return list(dict.fromkeys(map(int, parts)))
+
+
+def _tokens(text: str) -> list[int]:
+    return _numbers(text, 1, "1,16,4096")
+
+
+def _devices(text: str) -> list[int]:
+    """Empty for all."""
+    return [] if text.strip().lower() == "all" else _numbers(text, 0, "0,1,3, or all")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--tokens", type=_tokens, multiple=True, metavar="LIST", help="For a model: tokens in a pass. Default: 1,16,64."
+)
+@click.option("--tp", type=click.IntRange(min=1), metavar="N", help="For a model: tensor-parallel ranks. Default: 1.")
+@click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate and up apart, as Transformers runs them.")
+@click.option("--dtype", metavar="TYPE", help="Use this type in place of the file's.")
+@click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
+@click.option("--list", "list_only", is_flag=True, help="Show the problems and stop. It needs no GPU.")
+@search_options("Wall time for the whole workload, races included. Default: 7s of a GPU for each problem.")
+@click.option("--devices", type=_devices, metavar="all|LIST", help="Share the work among these GPUs. It needs Dask.")
+@click.option("--scheduler", metavar="ADDRESS", help="Share the work among the workers of this Dask scheduler.")
+@database_option
+@json_option
+def workload(
+    file: Path,
+    tokens: tuple[list[int], ...],
+    tp: int | None,
+    unfused: bool,
+    dtype: str | None,
+    bucket: bool,
+    list_only: bool,
+    budget_s: float | None,
+    retune: bool,
+    device: int,
+    devices: list[int] | None,
+    scheduler: str | None,
+    database: Path,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Tune a model or a trace, and predict its gain over cuBLASLt.
+
+    FILE is a Hugging Face config.json or its folder, a PyTorch TunableOp file, a cuBLASLt log, DeepBench's CSV, or CSV
+    or JSON with m, n and k. After an interruption, run the same command to go on.
+
+    \b
+    Examples:
+      tune workload config.json --tp 8 --tokens 1,16,64,4096
+      tune workload cublaslt.log --bucket --list
+      tune workload shapes.csv --budget 10m --devices all
+    """
+    deadline = time.monotonic() + budget_s if budget_s else None
+    from tuner._cli import workload_views
+    from tuner._workloads.huggingface import Deployment
+    from tuner._workloads.importer import read_workload
+
+    one_device = click.get_current_context().get_parameter_source("device") is not ParameterSource.DEFAULT
+    if one_device + (devices is not None) + (scheduler is not None) > 1:
+        raise InputError("--device, --devices and --scheduler each say where to tune. Give one of them.")
+    counts = list(dict.fromkeys(count for listed in tokens for count in listed))
+    deployment = Deployment(counts or Deployment().tokens, tp or 1, not unfused) if counts or tp or unfused else None
+    found = read_workload(file, deployment, dtype=dtype, bucket=bucket)
+    if list_only:
+        workload_views.print_list(found, as_json)
+        return
+    from tuner._campaign.campaign import PLACES, Job
+
+    workload_views.print_caveats(found)
+    _require_something_to_tune(found)
+    recipe = make_recipe(places=PLACES, **options)
+    job = Job(found.demands, database, recipe, deadline, retune, workload_views.print_settled)
+    rows = _tune_here(job, device) if devices is None and scheduler is None else _tune_shared(job, devices, scheduler)
+    workload_views.print_rows(rows, as_json)
+    if failed := [row for row in rows if row.status == "failed"]:
+        raise TunerError(f"{len(failed)} of {len(rows)} problems failed. The first: {failed[0].reason}")
+
+
+def _require_something_to_tune(found: "Workload") -> None:
+    from tuner._problem import why_unsupported
+
+    reasons = [why_unsupported(demand.problem) for demand in found.demands]
+    if all(reasons):
+        raise InputError(f"No problem can be tuned. {reasons[0]}\n--dtype changes their type, and --list shows them.")
+
+
+def _tune_here(job: "Job", device: int) -> list["Row"]:
+    from dataclasses import replace
+
+    from tuner._campaign.one_gpu import tune_workload
+    from tuner._cli.progress import ProgressDisplay
+    from tuner._problem import why_unsupported
+    from tuner._tuning.tuner import open_tuner
+
+    def report(row: "Row", left: int) -> None:
+        display.clear()
+        job.report(row, left)
+
+    first = next(demand.problem for demand in job.demands if not why_unsupported(demand.problem))
+    display = ProgressDisplay(log_phases=False)
+    with display, open_tuner(device, job.database, job.recipe, display.update, first) as tuner:
+        return tune_workload(replace(job, report=report), tuner)
+
+
+def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -> list["Row"]:
+    from tuner._cli import views
+    from tuner._gpu import device
+    from tuner._store.connection import require_writable
+
+    if importlib.util.find_spec("distributed") is None:
+        raise InputError("--devices and --scheduler need Dask. Install it with: pip install 'gemm-tuner[dask]'")
+    require_writable(job.database)
+    if scheduler is None:
+        devices = devices or list(range(max(1, device.device_count())))
+        for index in devices:
+            device.describe(index)
+    from tuner._cluster import clients
+    from tuner._cluster.coordinator import tune_on_cluster
+
+    with clients.start(devices) if devices else clients.join(scheduler or "") as client:
+        return tune_on_cluster(job, client, lambda text: views.print_text(text, stderr=True))

@@ -1,0 +1,113 @@
+"""A workload and its results, for people or as JSON."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from tuner._cli.views import TIMES, print_json, print_table, print_text, times, verdict
+from tuner._problem import why_unsupported
+from tuner._workloads.workload import Demand, Skipped, Workload
+
+if TYPE_CHECKING:
+    from tuner._campaign.campaign import Row
+
+
+def print_caveats(workload: Workload) -> None:
+    """On standard error: what was left out, and how the real calls differ from those that are tuned."""
+    for reason, skipped in workload.skipped.items():
+        print_text(f"Skipped {_places(skipped)}: {reason}.", stderr=True)
+    for note in workload.notes:
+        print_text(f"Note: {note}", stderr=True)
+
+
+def print_list(workload: Workload, as_json: bool) -> None:
+    reasons = [(demand, why_unsupported(demand.problem)) for demand in workload.demands]
+    if as_json:
+        print_json([_record(demand, "unsupported" if reason else "ok", reason) for demand, reason in reasons])
+    else:
+        calls = sum(demand.calls for demand in workload.demands)
+        print_text(f"Problems: {len(reasons):,}. Calls: {calls:,}. Read as {workload.source}.")
+        rows = [[str(d.problem), f"{d.calls:,}", " ".join(d.layers), "no kernel" * bool(why)] for d, why in reasons]
+        print_table(("shape", "calls", "layers" * any(row[2] for row in rows), ""), rows)
+        _print_reasons("Not tunable,", reasons)
+    print_caveats(workload)
+
+
+def print_settled(row: "Row", left: int) -> None:
+    outcome = verdict(row.result) if row.result else row.status
+    print_text(f"[{left} left on {row.gpu.name}] {row.demand.problem}: {outcome}", stderr=True)
+
+
+def print_rows(rows: Sequence["Row"], as_json: bool) -> None:
+    from tuner._export.records import result_record, unmeasured_record
+
+    if as_json:
+        print_json(
+            [
+                (result_record(row.result) if row.result else unmeasured_record(row.gpu.name, row.demand.problem))
+                | _record(row.demand, row.status, row.reason)
+                | {"cached": row.cached}
+                for row in rows
+            ]
+        )
+    for gpu, members in itertools.groupby(rows, lambda row: row.gpu):
+        own = list(members)
+        print_text(gpu.name, stderr=as_json)
+        if not as_json:
+            cells = [
+                [str(row.demand.problem), f"{row.demand.calls:,}", *(times(row.result) if row.result else ["not run"])]
+                for row in own
+            ]
+            print_table(("shape", "calls", *TIMES), cells)
+            _print_reasons("Not run,", [(row.demand, row.reason) for row in own])
+        _print_gain(own, stderr=as_json)
+
+
+def _print_gain(rows: Sequence["Row"], *, stderr: bool) -> None:
+    from tuner._campaign.gain import predict
+
+    *groups, whole = predict(rows)
+    if not whole.covered:
+        print_text("No problem has both times, so no gain is predicted.", stderr=stderr)
+        return
+    cells = [
+        [
+            gain.group or "total",
+            f"{gain.covered:,} of {gain.calls:,}",
+            *(f"{time_us / 1e3:,.3f}" for time_us in (gain.cublaslt_us, gain.kernels_us, gain.deployed_us)),
+            f"{gain.cublaslt_us / gain.deployed_us:.3f}" if gain.covered else "-",
+        ]
+        for gain in (*groups, whole)
+    ]
+    print_table(("group", "calls", "cuBLASLt ms", "ours ms", "deployed ms", "gain"), cells, stderr=stderr)
+    print_text(
+        f"Predicted gain over tuned cuBLASLt: {whole.cublaslt_us / whole.deployed_us:.3f}x as deployed, "
+        f"{whole.cublaslt_us / whole.kernels_us:.3f}x with our kernels alone.\n"
+        f"That is for the time in {whole.covered:,} of {whole.calls:,} calls, and counts nothing else that runs.",
+        stderr=stderr,
+    )
+
+
+def _record(demand: Demand, status: str, reason: str | None) -> dict[str, Any]:
+    uses = {"count": demand.calls, "groups": dict(demand.groups), "layers": demand.layers}
+    return asdict(demand.problem) | uses | {"status": status, "reason": reason}
+
+
+def _print_reasons(start: str, reasons: Sequence[tuple[Demand, str | None]]) -> None:
+    problems: dict[str, list[str]] = {}
+    for demand, reason in reasons:
+        if reason:
+            problems.setdefault(reason, []).append(str(demand.problem))
+    for reason, names in problems.items():
+        print_text(f"{start} {', '.join(names)}: {reason}")
+
+
+def _places(skipped: Skipped) -> str:
+    """Lines that follow each other make a range."""
+    numbers = list(dict.fromkeys(place for place in skipped.places if isinstance(place, int)))
+    runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])]
+    lines = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    listed = f"line{'s' * (len(numbers) > 1)} {lines}" if numbers else ", ".join(map(str, skipped.places))
+    more = skipped.total - len(skipped.places)
+    return listed + (f" and {more:,} more" if more else "")

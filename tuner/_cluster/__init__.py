@@ -1,0 +1,1 @@
+"""Shares a workload among GPUs through Dask distributed, which nothing else imports."""

@@ -1,0 +1,42 @@
+"""All that a search needs from the database, so that it can run where there is none."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from tuner._files import data_path
+from tuner._hardware import Gpu
+from tuner._kernel import Kernel, Variant
+from tuner._problem import Problem
+from tuner._store.reader import Reader, Unfinished
+from tuner._tuning.neighbours import Neighbour, read_neighbours
+from tuner._tuning.options import Recipe
+
+
+class Briefing(NamedTuple):
+    """`previous` is this scope's last answer, and `defender` the overall winner. For a plain search they are one."""
+
+    gpu: Gpu
+    problem: Problem
+    failed: Collection[Variant]
+    unfinished: Unfinished
+    previous: Kernel | None
+    defender: Kernel | None
+    neighbours: Sequence[Neighbour]
+
+
+def read_briefing(db: Database, gpu: Gpu, problem: Problem, recipe: Recipe, nvrtc_version: str) -> Briefing:
+    store, options = Reader(db), recipe.options
+    winner = store.winner(gpu, problem)
+    answer = store.answer(gpu, problem, recipe.scope) if recipe.scope else winner
+    previous, defender = (store.kernel(found.best.digest) if found else None for found in (answer, winner))
+    return Briefing(
+        gpu,
+        problem,
+        store.failures(gpu, problem, nvrtc_version),
+        store.unfinished(gpu, problem, recipe.scope, nvrtc_version),
+        previous,
+        defender,
+        read_neighbours(db, data_path("tuning.db"), gpu, problem, options.protocol.l2) if options.history else (),
+    )

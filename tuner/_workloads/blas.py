@@ -1,0 +1,63 @@
+"""A call of BLAS, as traces record it, turned into our row-major problem."""
+
+from typing import NamedTuple
+
+from tuner._problem import Problem, parse_dimension
+from tuner._workloads.workload import Use
+
+BIAS_NOTE = "A bias is added in a pass of its own. Such products are tuned, and compared with cuBLASLt, without it."
+_STRIDED_NOTE = "Some operands are views with padded strides. They are tuned as dense ones."
+_BETA_NOTE = "Some calls may add to their output (beta is not 0). They are tuned as if they overwrote it."
+_FLIPPED = {"n": "t", "t": "n"}
+
+
+class Unsuitable(Exception):
+    """A well-formed call that no problem can describe. The message is the reason for skipping it."""
+
+
+class Call(NamedTuple):
+    """The operands are column-major, `letters` say which are transposed, and `leading` has lda, ldb and ldc."""
+
+    m: int
+    n: int
+    k: int
+    letters: str
+    types: tuple[str, str]
+    out_dtype: str
+    batch: int = 1
+    leading: tuple[int, ...] = ()
+    epilogue: str = "none"
+    adds_to_output: bool = False
+    row_major_output: bool = False
+
+    def use(self, *notes: str) -> Use:
+        sizes = {"m": self.m, "n": self.n, "k": self.k, "The batch": self.batch}
+        if 0 in sizes.values():
+            raise Unsuitable("the product is empty")
+        for name, size in sizes.items():
+            parse_dimension(name, str(size))
+        dtype, other = self.types
+        if dtype != other:
+            raise Unsuitable(f"the operands have different types, {dtype} and {other}")
+        first, second = self.letters[0], self.letters[1]
+        if self.row_major_output:  # column-major storage is row-major storage of the transpose
+            m, n, layout = self.m, self.n, _FLIPPED[first] + _FLIPPED[second]
+        else:  # the output is the same bytes as its row-major transpose, in which the operands trade places
+            m, n, layout = self.n, self.m, second + first
+        dense = self.m if first == "n" else self.k, self.k if second == "n" else self.n, n
+        remarks = {
+            _STRIDED_NOTE: any(ld > tight for ld, tight in zip(self.leading, dense, strict=False)),
+            BIAS_NOTE: self.epilogue == "bias",
+            _BETA_NOTE: self.adds_to_output,
+        }
+        problem = Problem(
+            m,
+            n,
+            self.k,
+            dtype,
+            layout,
+            self.out_dtype,
+            epilogue="none" if self.epilogue == "bias" else self.epilogue,
+            batch=self.batch,
+        )
+        return Use(problem, notes=(*notes, *(note for note, applies in remarks.items() if applies)))

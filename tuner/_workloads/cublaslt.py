@@ -1,0 +1,125 @@
+"""The log that cuBLASLt writes with CUBLASLT_LOG_LEVEL=2: a line for each call. It has no published grammar."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from tuner._errors import InputError
+from tuner._workloads.blas import Call, Unsuitable
+from tuner._workloads.lines import Line, LineError
+from tuner._workloads.workload import Skip, Use
+
+_ACCUMULATION_NOTE = "Some calls accumulate in fp16. They are tuned, and compared with cuBLASLt, accumulating in fp32."
+_TYPES = {
+    "R_16F": "fp16",
+    "R_16BF": "bf16",
+    "R_32F": "fp32",
+    "R_64F": "fp64",
+    "R_8F_E4M3": "e4m3",
+    "R_8F_E5M2": "e5m2",
+    "R_8I": "int8",
+    "R_32I": "int32",
+}
+# [Api] lines repeat the descriptors, and would count a call twice.
+_MATMUL = re.compile(r"\[Trace\]\[cublasLt\w{0,40}Matmul\]")
+_DESCRIPTOR = re.compile(r" ([ABCD]desc|computeDesc)=\[([^\]\[]{0,1000})\]")
+_BETA = re.compile(r" beta=([^\s\"]+)")
+_POINTER = re.compile(r" \w+Pointer=\S+")
+
+
+class _Matrix(NamedTuple):
+    dtype: str
+    rows: int
+    cols: int
+    ld: int
+    batch: int
+    row_major: bool
+
+
+def recognises(line: str) -> bool:
+    """Outside quotes, so that a cell or a JSON string that only mentions the log does not make its file one."""
+    unquoted = line.partition('"')[0]
+    return "[cublasLt][" in unquoted or bool(_MATMUL.search(unquoted))
+
+
+def read(lines: Iterable[Line]) -> Iterator[Use | Skip]:
+    """Other lines are passed over, since a log on standard output is mixed with the program's own."""
+    for number, line in lines:
+        # Processes that share the file can run their lines together.
+        for entry in _MATMUL.split(line)[1:]:
+            found = dict(_DESCRIPTOR.findall(entry))
+            beta = _BETA.search(entry)
+            try:
+                yield _use(
+                    found.get("Adesc"),
+                    found.get("Bdesc"),
+                    found.get("Ddesc") or found.get("Cdesc"),
+                    _without_pointers(found.get("computeDesc")),
+                    bool(beta and beta[1].strip("-0.")),
+                )
+            except Unsuitable as reason:
+                yield Skip(str(reason), number)
+            except InputError as error:
+                if line.endswith("\n") or "computeDesc" in found:
+                    raise LineError(number, error) from None
+                yield Skip("the log ends in the middle of this line", number)
+
+
+def _without_pointers(compute: str | None) -> str | None:
+    """They differ from call to call, and would defeat the cache."""
+    return _POINTER.sub("", compute) if compute and "Pointer=" in compute else compute
+
+
+@functools.lru_cache(4096)
+def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_text: str | None, adds: bool) -> Use:
+    compute = _fields("computeDesc", compute_text)
+    a, b, d = _matrix("Adesc", a_text), _matrix("Bdesc", b_text), _matrix("Ddesc", d_text)
+    a_transposed, b_transposed = _is_transposed(compute, "transa"), _is_transposed(compute, "transb")
+    m, k = (a.cols, a.rows) if a_transposed else (a.rows, a.cols)
+    depth, n = (b.cols, b.rows) if b_transposed else (b.rows, b.cols)
+    if (m, n, k) != (d.rows, d.cols, depth):
+        raise InputError(f"{m}x{k} times {depth}x{n} does not give {d.rows}x{d.cols}. Correct or remove the line.")
+    mode = compute.get("computeType", "")
+    a_type, b_type = ("tf32" if x.dtype == "fp32" and mode.endswith("FAST_TF32") else x.dtype for x in (a, b))
+    epilogue = compute.get("epilogue", "default").lower().removeprefix("epilogue_")
+    return Call(
+        m,
+        n,
+        k,
+        "nt"[a_transposed != a.row_major] + "nt"[b_transposed != b.row_major],
+        (a_type, b_type),
+        d.dtype,
+        batch=d.batch,
+        leading=(a.ld, b.ld, d.ld),
+        epilogue="none" if epilogue == "default" else epilogue[:40],
+        adds_to_output=adds,
+        row_major_output=d.row_major,
+    ).use(*[_ACCUMULATION_NOTE] * mode.startswith("COMPUTE_16F"))
+
+
+def _fields(name: str, text: str | None) -> dict[str, str]:
+    if text is None:
+        raise InputError(f"The call has no whole {name}. Remove the line, or record the log again.")
+    return dict(pair.partition("=")[::2] for pair in text.split())
+
+
+def _is_transposed(compute: Mapping[str, str], key: str) -> bool:
+    operation = compute.get(key, "OP_N")
+    if operation not in ("OP_N", "OP_T", "OP_C"):
+        raise InputError(f"{key} is {operation[:40]!r}, not OP_N or OP_T. Correct or remove the line.")
+    return operation != "OP_N"
+
+
+def _matrix(name: str, text: str | None) -> _Matrix:
+    fields = {"ld": "0", "batchCount": "1", "order": "ORDER_COL"} | _fields(name, text)
+    numbers = "rows", "cols", "ld", "batchCount"
+    for key in ("type", *numbers):
+        if not re.fullmatch("[0-9]{1,18}" if key in numbers else r"\w{1,40}", fields.get(key, "")):
+            raise InputError(f"{name} has no valid {key}. Correct or remove the line.")
+    if fields["type"] not in _TYPES:
+        raise Unsuitable(f"the type {fields['type']} is not supported")
+    if fields["order"] not in ("ORDER_COL", "ORDER_ROW"):
+        raise Unsuitable(f"the storage order {fields['order'][:40]} is not supported")
+    rows, cols, ld, batch = (int(fields[key]) for key in numbers)
+    return _Matrix(_TYPES[fields["type"]], rows, cols, ld, batch, fields["order"] == "ORDER_ROW")

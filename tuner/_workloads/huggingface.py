@@ -1,0 +1,68 @@
+"""A Hugging Face config.json: the products of one forward pass at each number of tokens."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tuner._errors import InputError
+from tuner._problem import make_problem, parse_dimension, parse_dtype
+from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
+from tuner._workloads.blas import BIAS_NOTE
+from tuner._workloads.settings import Settings
+from tuner._workloads.workload import Skip, Use
+
+_EXPERT_NOTE = "Tokens are spread evenly over the experts, and each expert's product is a call of its own."
+_LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
+_SKIPPED_SETTINGS = {
+    "vision_config": Skip("its sizes depend on the images; record a cuBLASLt log to tune it", "the vision tower"),
+    "audio_config": Skip("its sizes depend on the audio; record a cuBLASLt log to tune it", "the audio tower"),
+    "num_nextn_predict_layers": Skip("it runs only in speculative decoding", "multi-token prediction"),
+}
+
+
+class Deployment(NamedTuple):
+    """How the model is served."""
+
+    tokens: Sequence[int] = (1, 16, 64)
+    ranks: int = 1
+    fused: bool = True
+
+
+def recognises(document: Any) -> bool:
+    return isinstance(document, dict) and any(key in document for key in ("model_type", "architectures", "text_config"))
+
+
+def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None) -> Iterator[Use | Skip]:
+    outer = Settings(document)
+    text = outer.section("text_config") or outer
+    kind = text.text("model_type")
+    if kind not in ARCHITECTURES:
+        named = outer.get("architectures") or outer.get("model_type")
+        what = f"The architecture {kind!r:.60} is not known" if kind else f"{named!r:.60} has no model_type"
+        raise InputError(f"{what}. Record a cuBLASLt log of it instead.\nKnown: {', '.join(sorted(ARCHITECTURES))}.")
+    layers = [layer for layer in ARCHITECTURES[kind](Model(text, deployment.ranks, deployment.fused)) if layer.repeats]
+    dtype, notes = (dtype, []) if dtype else _dtype(text, outer)
+    for tokens in deployment.tokens:
+        for layer in layers:
+            yield _use(layer, tokens, dtype, notes)
+    yield Skip("it depends on the context's length, and runs in attention kernels", "attention itself")
+    yield from (skip for key, skip in _SKIPPED_SETTINGS.items() if outer.get(key) or text.get(key))
+
+
+def _dtype(text: Settings, outer: Settings) -> tuple[str, list[str]]:
+    stated = text.text("dtype", "torch_dtype") or outer.text("dtype", "torch_dtype")
+    dtype = parse_dtype(stated or "bf16")
+    notes = [] if stated else ["The config names no type, so its layers are bf16. --dtype sets another."]
+    if quantised := text.section("quantization_config") or outer.section("quantization_config"):
+        method = f"{quantised.text('quant_method')!r:.40}"
+        notes.append(f"The checkpoint is quantised ({method}), which no kernel takes. These are its layers in {dtype}.")
+    return dtype, notes
+
+
+def _use(layer: Layer, tokens: int, dtype: str, notes: Sequence[str]) -> Use:
+    routed = tokens * layer.routing.per_token
+    busy = min(layer.routing.experts, routed)
+    n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
+    problem = make_problem(((2 * routed + busy) // (2 * busy), n, k), dtype, layer.layout)
+    remarks = {BIAS_NOTE: layer.bias, _EXPERT_NOTE: layer.routing.experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
+    notes = (*notes, *(note for note, applies in remarks.items() if applies))
+    return Use(problem, layer.repeats * busy, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)

@@ -1,0 +1,98 @@
+"""Reads a workload, choosing the importer by what the file holds."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tuner._errors import InputError
+from tuner._problem import Problem, parse_dtype
+from tuner._workloads import cublaslt, document, huggingface, table, tunableop
+from tuner._workloads.huggingface import Deployment
+from tuner._workloads.lines import MAX_LINE, Line, LineError, open_lines
+from tuner._workloads.workload import Skip, Use, Workload
+
+# A log on standard output may begin only after much of the program's own.
+_HEAD_LINES = 10_000
+_TITLE_LINES = 50
+_MODEL = "a model's config"
+_LOG = "a cuBLASLt log"
+_JSON = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
+_FORMATS = "a model's config.json, a TunableOp file, a cuBLASLt log, or CSV or JSON with m, n and k"
+
+
+def read_workload(
+    path: Path, deployment: Deployment | None = None, *, dtype: str | None = None, bucket: bool = False
+) -> Workload:
+    """`dtype` replaces the types that the file gives."""
+    dtype = dtype if dtype is None else parse_dtype(dtype)
+    if path.is_dir() and not (path := path / "config.json").exists():
+        raise InputError(f"The folder {path.parent} has no config.json. Name a model's folder, or a file.")
+    with open_lines(path) as lines:
+        try:
+            source, found = _choose(lines, deployment or Deployment(), dtype)
+            if deployment and source != _MODEL:
+                raise InputError(f"It is {source}. --tokens, --tp and --unfused are only for {_MODEL}.")
+            workload = Workload(source, bucket=bucket)
+            for item in found:
+                if isinstance(item, Skip):
+                    workload.skip(item)
+                else:
+                    workload.add(item._replace(problem=_retyped(item.problem, dtype)) if dtype else item)
+            _require_problems(workload)
+        except InputError as error:
+            raise InputError(f"{path}{',' if isinstance(error, LineError) else ':'} {error}") from None
+    return workload
+
+
+@functools.lru_cache(4096)
+def _retyped(problem: Problem, dtype: str) -> Problem:
+    return replace(problem, dtype=dtype, out_dtype=dtype)
+
+
+def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Use | Skip]]:
+    head = _head(lines)
+    whole = itertools.chain(head, lines)
+    filled = [(number, text) for number, text in head if text.strip()]
+    if any(cublaslt.recognises(text) for _, text in filled):
+        return _LOG, cublaslt.read(whole)
+    if _JSON.match("".join(text for _, text in filled[:2])):
+        parsed = document.parse(whole)
+        if huggingface.recognises(parsed):
+            return _MODEL, huggingface.read(parsed, deployment, dtype)
+        if (items := document.problems_in(parsed)) is not None:
+            return "a list of problems", document.read(items)
+        raise InputError('This JSON has no "model_type", as a model\'s config does, and is no list of problems.')
+    if header := table.find_header(filled[:_TITLE_LINES]):
+        return "a table", table.read(whole, header)
+    if any(tunableop.recognises(text) for _, text in filled[:_TITLE_LINES]):
+        return "a TunableOp file", tunableop.read(whole)
+    raise _unrecognised(filled)
+
+
+def _head(lines: Iterator[Line]) -> list[Line]:
+    head, size = [], 0
+    for line in itertools.islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line[1])) > 2 * MAX_LINE:
+            break
+    return head
+
+
+def _unrecognised(filled: Sequence[Line]) -> InputError:
+    if not filled:
+        return InputError(f"It is empty. Give {_FORMATS}.")
+    number, text = filled[0]
+    return LineError(number, f"{text.strip()[:60]!r} begins no known format, and no header follows. Give {_FORMATS}.")
+
+
+def _require_problems(workload: Workload) -> None:
+    if workload.groups:
+        return
+    if workload.skipped:
+        raise InputError(f"Every row was skipped, the first because {next(iter(workload.skipped))}.")
+    if workload.source == _LOG:
+        raise InputError("It has no [Trace] line of a product. Record it with CUBLASLT_LOG_LEVEL=2.")
+    raise InputError(f"It is {workload.source} with no rows. Add one for each shape.")

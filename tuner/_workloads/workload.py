@@ -1,0 +1,104 @@
+"""What every importer yields, and the tally that merges it."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tuner._errors import InputError
+from tuner._problem import Problem
+
+MAX_PROBLEMS = 10_000
+UNGROUPED = "all"
+_MAX_REASONS = 1000
+_MAX_PLACES = 1000
+
+
+class Use(NamedTuple):
+    """`calls` of a well-formed problem, for which there may be no kernel. `notes` say how the real calls differ."""
+
+    problem: Problem
+    calls: int = 1
+    group: str = UNGROUPED
+    layer: str = ""
+    notes: tuple[str, ...] = ()
+
+
+class Skip(NamedTuple):
+    """Something in the file that is no problem of ours. `place` is a line's number or a layer's name."""
+
+    reason: str
+    place: int | str
+
+
+@dataclass
+class Demand:
+    """One problem's calls in each group."""
+
+    problem: Problem
+    groups: Counter[str] = field(default_factory=Counter)
+    layers: list[str] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return self.groups.total()
+
+
+@dataclass
+class Skipped:
+    """Only the first `places` are kept, since a log may have millions."""
+
+    total: int = 0
+    places: list[int | str] = field(default_factory=list)
+
+
+class Workload:
+    """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms."""
+
+    def __init__(self, source: str, *, bucket: bool = False) -> None:
+        self.source = source
+        self.skipped: dict[str, Skipped] = {}
+        self.notes: dict[str, None] = {}
+        self._bucket = bucket
+        self._demands: dict[Problem, Demand] = {}
+        self._groups: dict[str, str] = {}
+        self._rows: dict[tuple[str, Problem], Demand] = {}
+
+    @property
+    def demands(self) -> list[Demand]:
+        """In order of first appearance."""
+        return list(self._demands.values())
+
+    @property
+    def rows(self) -> list[tuple[str, Problem]]:
+        """Each group's problems, in order of first appearance."""
+        return [(group, demand.problem) for (group, _), demand in self._rows.items()]
+
+    @property
+    def groups(self) -> list[str]:
+        return list(self._groups.values())
+
+    def add(self, use: Use) -> None:
+        problem = use.problem
+        key = replace(problem, m=(problem.m - 1).bit_length()) if self._bucket else problem
+        group = self._groups.setdefault(use.group.casefold(), use.group)
+        demand = self._rows.get((group, key))
+        if demand is None:
+            if len(self._rows) == MAX_PROBLEMS:
+                remedy = "Split the file." if self._bucket else "Split the file, or use tune workload --bucket."
+                raise InputError(f"It has more than {MAX_PROBLEMS:,} different problems. {remedy}")
+            demand = self._rows[group, key] = self._demands.setdefault(key, Demand(problem))
+        if problem.m > demand.problem.m:
+            demand.problem = problem
+        demand.groups[group] += use.calls
+        if use.layer and use.layer not in demand.layers:
+            demand.layers.append(use.layer)
+        for note in use.notes:
+            self.notes[note] = None
+
+    def skip(self, skip: Skip) -> None:
+        if skip.reason not in self.skipped and len(self.skipped) == _MAX_REASONS:
+            raise InputError(f"Rows were skipped for over {_MAX_REASONS:,} reasons. Check that this is the right file.")
+        skipped = self.skipped.setdefault(skip.reason, Skipped())
+        skipped.total += 1
+        if len(skipped.places) < _MAX_PLACES:
+            skipped.places.append(skip.place)
