@@ -67,6 +67,8 @@ def test_groups_are_chosen_by_name(tmp_path):
         ("m,n\n1,2", "no header"),
         ("m,n,k\n", "no rows"),
         ("title\nm,n,k\n1,2,3\n1,0,3", "line 4: N is 0"),
+        ("m,n,k\n1,2,3\n#DIV/0!,2,3", "line 3: M is '#DIV/0!'"),
+        ("m,n,k\n#1,2,3", "Every row was skipped.*comment"),
         ("m,n,k\n1,,3", "line 2: N is ''"),
         ("m,n,k\n1,4.000,3", "line 2: N is '4.000'"),
         ("m,n,k\n1,1.43E+04,3", "line 2: N is '1.43E"),

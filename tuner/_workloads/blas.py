@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from tuner._problem import Problem, parse_dimension
+from tuner._errors import InputError
+from tuner._problem import MAX_DIMENSION, Problem
 from tuner._workloads.workload import Use
 
 BIAS_NOTE = "A bias is added in a pass of its own. Such products are tuned, and compared with cuBLASLt, without it."
@@ -35,7 +36,8 @@ class Call(NamedTuple):
         if 0 in sizes.values():
             raise Unsuitable("the product is empty")
         for name, size in sizes.items():
-            parse_dimension(name, str(size))
+            if size > MAX_DIMENSION:
+                raise InputError(f"{name} is {size}, and may be at most {MAX_DIMENSION}. Remove the line.")
         dtype, other = self.types
         if dtype != other:
             raise Unsuitable(f"the operands have different types, {dtype} and {other}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tuner._errors import InputError
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.lines import Line, LineError
-from tuner._workloads.workload import Skip, Use
+from tuner._workloads.workload import REMEMBERED, Skip, Use
 
 _ACCUMULATION_NOTE = "Some calls accumulate in fp16. They are tuned, and compared with cuBLASLt, accumulating in fp32."
 _TYPES = {
@@ -23,9 +23,10 @@ _TYPES = {
 }
 # [Api] lines repeat the descriptors, and would count a call twice.
 _MATMUL = re.compile(r"\[Trace\]\[cublasLt\w{0,40}Matmul\]")
-_DESCRIPTOR = re.compile(r" ([ABCD]desc|computeDesc)=\[([^\]\[]{0,1000})\]")
+_MAX_DESCRIPTOR = 800
+_NUMBERS = ("rows", "cols", "ld", "batchCount")
 _BETA = re.compile(r" beta=([^\s\"]+)")
-_POINTER = re.compile(r" \w+Pointer=\S+")
+_ADDRESS = re.compile(r"Pointer=\S+")
 
 
 class _Matrix(NamedTuple):
@@ -48,30 +49,31 @@ def read(lines: Iterable[Line]) -> Iterator[Use | Skip]:
     for number, line in lines:
         # Processes that share the file can run their lines together.
         for entry in _MATMUL.split(line)[1:]:
-            found = dict(_DESCRIPTOR.findall(entry))
-            beta = _BETA.search(entry)
+            compute, beta = _descriptor(entry, " computeDesc=["), _BETA.search(entry)
+            if compute and "Pointer=" in compute:  # addresses differ from call to call, and would defeat the cache
+                compute = _ADDRESS.sub("", compute)
             try:
                 yield _use(
-                    found.get("Adesc"),
-                    found.get("Bdesc"),
-                    found.get("Ddesc") or found.get("Cdesc"),
-                    _without_pointers(found.get("computeDesc")),
+                    _descriptor(entry, " Adesc=["),
+                    _descriptor(entry, " Bdesc=["),
+                    _descriptor(entry, " Ddesc=[") or _descriptor(entry, " Cdesc=["),
+                    compute,
                     bool(beta and beta[1].strip("-0.")),
                 )
             except Unsuitable as reason:
                 yield Skip(str(reason), number)
             except InputError as error:
-                if line.endswith("\n") or "computeDesc" in found:
+                if line.endswith("\n") or compute is not None:
                     raise LineError(number, error) from None
                 yield Skip("the log ends in the middle of this line", number)
 
 
-def _without_pointers(compute: str | None) -> str | None:
-    """They differ from call to call, and would defeat the cache."""
-    return _POINTER.sub("", compute) if compute and "Pointer=" in compute else compute
+def _descriptor(entry: str, opening: str) -> str | None:
+    text, closed, _ = entry.partition(opening)[2].partition("]")
+    return text if closed and len(text) <= _MAX_DESCRIPTOR else None
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(REMEMBERED)
 def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_text: str | None, adds: bool) -> Use:
     compute = _fields("computeDesc", compute_text)
     a, b, d = _matrix("Adesc", a_text), _matrix("Bdesc", b_text), _matrix("Ddesc", d_text)
@@ -98,10 +100,11 @@ def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_tex
     ).use(*[_ACCUMULATION_NOTE] * mode.startswith("COMPUTE_16F"))
 
 
-def _fields(name: str, text: str | None) -> dict[str, str]:
-    if text is None:
+@functools.lru_cache
+def _fields(name: str, text: str | None) -> Mapping[str, str]:
+    if text is None or "[" in text:
         raise InputError(f"The call has no whole {name}. Remove the line, or record the log again.")
-    return dict(pair.partition("=")[::2] for pair in text.split())
+    return dict([pair.partition("=")[::2] for pair in text.split()])
 
 
 def _is_transposed(compute: Mapping[str, str], key: str) -> bool:
@@ -111,15 +114,18 @@ def _is_transposed(compute: Mapping[str, str], key: str) -> bool:
     return operation != "OP_N"
 
 
+@functools.lru_cache
 def _matrix(name: str, text: str | None) -> _Matrix:
-    fields = {"ld": "0", "batchCount": "1", "order": "ORDER_COL"} | _fields(name, text)
-    numbers = "rows", "cols", "ld", "batchCount"
-    for key in ("type", *numbers):
-        if not re.fullmatch("[0-9]{1,18}" if key in numbers else r"\w{1,40}", fields.get(key, "")):
+    fields = {"type": "", "rows": "", "cols": "", "ld": "0", "batchCount": "1", "order": "ORDER_COL"}
+    fields.update(_fields(name, text))
+    for key in _NUMBERS:
+        if not fields[key].isdecimal() or len(fields[key]) > 18:
             raise InputError(f"{name} has no valid {key}. Correct or remove the line.")
+    if not fields["type"]:
+        raise InputError(f"{name} has no type. Correct or remove the line.")
     if fields["type"] not in _TYPES:
-        raise Unsuitable(f"the type {fields['type']} is not supported")
+        raise Unsuitable(f"the type {fields['type'][:40]} is not supported")
     if fields["order"] not in ("ORDER_COL", "ORDER_ROW"):
         raise Unsuitable(f"the storage order {fields['order'][:40]} is not supported")
-    rows, cols, ld, batch = (int(fields[key]) for key in numbers)
+    rows, cols, ld, batch = [int(fields[key]) for key in _NUMBERS]
     return _Matrix(_TYPES[fields["type"]], rows, cols, ld, batch, fields["order"] == "ORDER_ROW")

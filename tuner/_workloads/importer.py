@@ -1,14 +1,12 @@
 """Reads a workload, choosing the importer by what the file holds."""
 
-import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tuner._errors import InputError
-from tuner._problem import Problem, parse_dtype
+from tuner._problem import parse_dtype
 from tuner._workloads import cublaslt, document, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.lines import MAX_LINE, Line, LineError, open_lines
@@ -35,21 +33,16 @@ def read_workload(
             source, found = _choose(lines, deployment or Deployment(), dtype)
             if deployment and source != _MODEL:
                 raise InputError(f"It is {source}. --tokens, --tp and --unfused are only for {_MODEL}.")
-            workload = Workload(source, bucket=bucket)
+            workload = Workload(source, bucket=bucket, dtype=dtype)
             for item in found:
                 if isinstance(item, Skip):
                     workload.skip(item)
                 else:
-                    workload.add(item._replace(problem=_retyped(item.problem, dtype)) if dtype else item)
+                    workload.add(item)
             _require_problems(workload)
         except InputError as error:
             raise InputError(f"{path}{',' if isinstance(error, LineError) else ':'} {error}") from None
     return workload
-
-
-@functools.lru_cache(4096)
-def _retyped(problem: Problem, dtype: str) -> Problem:
-    return replace(problem, dtype=dtype, out_dtype=dtype)
 
 
 def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Use | Skip]]:

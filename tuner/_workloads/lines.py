@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,7 +52,7 @@ def _encoding(start: bytes) -> str:
 
 
 def _numbered(text: io.TextIOBase) -> Iterator[Line]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+    for number, line in enumerate(iter(functools.partial(text.readline, MAX_LINE + 1), ""), 1):
         if "\0" in line:
             raise LineError(number, "This is not a text file. Unpack it, or save it as UTF-8 text.")
         if len(line) > MAX_LINE:

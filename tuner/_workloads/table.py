@@ -2,17 +2,18 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tuner._errors import InputError
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.records import DEEPBENCH_FIELDS, FIELDS, field_name, read_record
-from tuner._workloads.workload import Skip, Use
+from tuner._workloads.workload import REMEMBERED, Skip, Use
 
 _DELIMITERS = ",;\t|"
-_REMEMBERED_ROWS = 20_000
 _REMEMBERED_LENGTH = 200
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|##+")
 
 
 class Header(NamedTuple):
@@ -59,17 +60,24 @@ class _Rows:
 
     def read(self, raw: Sequence[str], number: int) -> Use | Skip | None:
         cells = [cell.strip() for cell in raw]
-        if not any(cells) or cells[0].startswith("#"):
+        if not any(cells):
             return None
+        if cells[0].startswith("#"):
+            if len(cells) < self._needed or not any(cells[1:]):
+                return None
+            if not _SPREADSHEET_ERROR.fullmatch(cells[0]):
+                return Skip("a row that begins with # is a comment", number)
         if len(cells) < self._needed or any(cells[len(self._header) :]):
             raise csv.Error(f"it has {len(cells)} cells, and the header has {len(self._header)}")
         values = tuple([cells[index] for index in self._columns.values()])
         if known := self._known.get(values):
             return known
-        if list(map(field_name, values)) == list(self._columns):
+        if all(field_name(value) == name for name, value in zip(self._columns, values, strict=True)):
             return None
         fields = {name: value for name, value in zip(self._columns, values, strict=True) if value}
         found = read_record(fields, number, deepbench=self._deepbench)
-        if isinstance(found, Use) and len(self._known) < _REMEMBERED_ROWS and len("".join(values)) < _REMEMBERED_LENGTH:
+        if len(self._known) == REMEMBERED:
+            self._known.clear()
+        if isinstance(found, Use) and len("".join(values)) < _REMEMBERED_LENGTH:
             self._known[values] = found
         return found

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from tuner._errors import InputError
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.lines import Line, LineError
-from tuner._workloads.workload import Skip, Use
+from tuner._workloads.workload import REMEMBERED, Skip, Use
 
 _COUNT_NOTE = "TunableOp records no call counts, so each row counts as one call."
 _TYPES = {
@@ -26,6 +26,8 @@ _PARAMS = re.compile(
     r"(?P<letters>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<leading>#_#_#))?"
     r"(?:_rw_[01])?(?:_bias_(?P<bias>\w+))?".replace("#", "[0-9]{1,18}")
 )
+_DELIMITER = re.compile("[,;\t|]")
+_PADDING = '\ufeff\xa0" \n'
 _EXAMPLE = "GemmTunableOp_BFloat16_TN,tn_6144_16_4096_ld_4096_4096_6144"
 
 
@@ -51,11 +53,11 @@ def read(lines: Iterable[Line]) -> Iterator[Use | Skip]:
 
 def _cells(line: str) -> tuple[str, str]:
     """Neither of the first two cells can hold a delimiter, whatever a spreadsheet has made of the rest."""
-    op, params, *_ = (cell.strip('\ufeff\xa0" \n').lower() for cell in [*re.split("[,;\t|]", line[:500]), ""])
-    return op, params
+    op, params, *_ = _DELIMITER.split(f"{line[:300].lower()},", 2)
+    return op.strip(_PADDING), params.strip(_PADDING)
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(REMEMBERED)
 def _use(op: str, params: str) -> Use:
     name, sizes = _OP.fullmatch(op), _PARAMS.fullmatch(params)
     if name and name["kind"] not in _OPS:
@@ -75,11 +77,12 @@ def _use(op: str, params: str) -> Use:
         (a, b),
         "fp32" if out == "tf32" else out,
         batch=int(sizes["batch"] or 1),
-        leading=tuple(map(int, re.findall("[0-9]+", sizes["leading"] or ""))),
+        leading=tuple(map(int, sizes["leading"].split("_"))) if sizes["leading"] else (),
         epilogue="bias" if name["kind"] == "gemmandbias" or sizes["bias"] not in (None, "none") else "none",
     ).use(_COUNT_NOTE)
 
 
+@functools.lru_cache
 def _types(text: str, expected: int) -> list[str]:
     """Of the two operands and the output."""
     names = _TYPE.findall(text)

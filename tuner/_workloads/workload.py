@@ -1,6 +1,7 @@
 """What every importer yields, and the tally that merges it."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from tuner._errors import InputError
 from tuner._problem import Problem
 
 MAX_PROBLEMS = 10_000
+# A trace repeats itself, so importers keep what they have parsed, and yield the very same `Use` again.
+REMEMBERED = 2 * MAX_PROBLEMS
 UNGROUPED = "all"
 _MAX_REASONS = 1000
 _MAX_PLACES = 1000
@@ -52,16 +55,21 @@ class Skipped:
 
 
 class Workload:
-    """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms."""
+    """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms.
 
-    def __init__(self, source: str, *, bucket: bool = False) -> None:
+    `dtype` replaces each problem's types.
+    """
+
+    def __init__(self, source: str, *, bucket: bool = False, dtype: str | None = None) -> None:
         self.source = source
         self.skipped: dict[str, Skipped] = {}
         self.notes: dict[str, None] = {}
-        self._bucket = bucket
-        self._demands: dict[Problem, Demand] = {}
+        self._bucket, self._dtype = bucket, dtype
+        # By identity, which is quicker than by value. Holding the `Use` keeps its id from being reused.
+        self._placed: dict[int, tuple[Use, Counter[str], str]] = {}
+        self._demands: dict[Hashable, Demand] = {}
         self._groups: dict[str, str] = {}
-        self._rows: dict[tuple[str, Problem], Demand] = {}
+        self._rows: dict[tuple[str, Hashable], Demand] = {}
 
     @property
     def demands(self) -> list[Demand]:
@@ -78,8 +86,17 @@ class Workload:
         return list(self._groups.values())
 
     def add(self, use: Use) -> None:
-        problem = use.problem
-        key = replace(problem, m=(problem.m - 1).bit_length()) if self._bucket else problem
+        if id(use) not in self._placed:
+            if len(self._placed) == REMEMBERED:
+                self._placed.clear()
+            self._placed[id(use)] = use, *self._place(use)
+        _, groups, group = self._placed[id(use)]
+        groups[group] += use.calls
+
+    def _place(self, use: Use) -> tuple[Counter[str], str]:
+        problem = replace(use.problem, dtype=self._dtype, out_dtype=self._dtype) if self._dtype else use.problem
+        m, *others = vars(problem).values()
+        key = (m - 1).bit_length() if self._bucket else m, *others
         group = self._groups.setdefault(use.group.casefold(), use.group)
         demand = self._rows.get((group, key))
         if demand is None:
@@ -89,11 +106,11 @@ class Workload:
             demand = self._rows[group, key] = self._demands.setdefault(key, Demand(problem))
         if problem.m > demand.problem.m:
             demand.problem = problem
-        demand.groups[group] += use.calls
         if use.layer and use.layer not in demand.layers:
             demand.layers.append(use.layer)
         for note in use.notes:
             self.notes[note] = None
+        return demand.groups, group
 
     def skip(self, skip: Skip) -> None:
         if skip.reason not in self.skipped and len(self.skipped) == _MAX_REASONS:
