@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support import build_all, sql, tune, tune_json
+from tuner._families import Mma
+from tuner._problem import make_problem
+from tuner._results import Protocol
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("place", [[], ["--devices", "0"]], ids=["here", "dask"])
+def test_a_workload_is_tuned_then_answered_from_the_database(tmp_path, database, gpu, place):
+    if place:
+        pytest.importorskip("distributed")
+    (tmp_path / "shapes").write_text("m,n,k,dtype,count\n16,512,512,bf16,3\n200,256,128,fp16,1\n8,8,8,e4m3,1\n")
+    command = "workload", tmp_path / "shapes", "--trials", 4, "--db", database, *place
+    rows = tune_json(*command)
+    assert [(row["gpu"], row["status"], row["count"]) for row in rows] == [
+        (gpu.name, "ok", 3),
+        (gpu.name, "ok", 1),
+        (gpu.name, "unsupported", 1),
+    ]
+    assert all(row["speedup"] == pytest.approx(row["cublaslt_us"] / row["time_us"]) for row in rows[:2])
+    assert "time in 4 of 5 calls" in tune(*command).stdout
+    assert sql(database, "SELECT count(*) FROM trials") == [(8,)]
+
+
+def test_only_a_kernel_far_behind_the_best_gets_a_short_look(bench, gpu):
+    problem = make_problem((4096, 4096, 4096))
+    (kernel,) = build_all([Mma(32, 32, 32, 16, 16, 2, 1, "xor", 1, 128)], problem, gpu)
+    bench.prepare(problem, Protocol(max_operand_sets=1), 20)
+    full = bench.screen(kernel)
+    rough = bench.screen(kernel, full.time_us / 10)
+    assert (full.cut_short, rough.cut_short, rough.error) == (False, True, full.error)
+    assert not bench.screen(kernel, 4 * full.time_us).cut_short
