@@ -150,3 +150,10 @@ def test_the_command_joins_a_scheduler_and_names_what_its_workers_lack(client, t
         assert "NVIDIA driver" in done.stderr.splitlines()[-1]
     else:
         pytest.skip("the workers have a GPU")
+
+
+def test_a_worker_that_cannot_start_is_a_clear_error(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setitem(clients._WORKER, "preload", ["raise OSError('no room')"])
+    with pytest.raises(TunerError, match="could not start its workers"), clients.start([0]):
+        pass

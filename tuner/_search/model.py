@@ -59,8 +59,11 @@ class Model:
         self._lag = np.minimum(prior - fastest[self._search], 1.0)
         self._family = np.unique([point.family for point in points], return_inverse=True)[1]
         names = sorted({name for point in points for name in point.knobs})
-        self._coordinates = np.array([_coordinates([point.knobs.get(name, 0) for point in points]) for name in names])
-        self._is_tiling = np.array([[name in point.tiling for point in points] for name in names])
+        coordinates = np.array([_coordinates([point.knobs.get(name, 0) for point in points]) for name in names])
+        self._coordinates = coordinates.astype(np.float32)
+        self._members = [np.flatnonzero(self._family == family) for family in range(self._family.max() + 1)]
+        self._blocks = [np.ascontiguousarray(self._coordinates[:, members]) for members in self._members]
+        self._is_tiling = [[name in points[members[0]].tiling for name in names] for members in self._members]
 
         self._mean: NDArray[np.float64] = prior
         alone = _OVERALL**2 + _FAMILY**2 + _TILING**2 + len(names) * _ONE_KNOB**2 + _ALL_KNOBS**2
@@ -109,14 +112,15 @@ class Model:
             self._absorbed += 1
 
     def _covariance(self, index: int) -> NDArray[np.float64]:
-        distances = np.abs(self._coordinates - self._coordinates[:, index, None])
-        within_family = (
+        family = self._family[index]
+        distances = np.abs(self._blocks[family] - self._coordinates[:, index, None])
+        pattern = _SLOPE**2 * self._lag * self._lag[index]
+        pattern[self._members[family]] += (
             _FAMILY**2
-            + _TILING**2 * np.exp(-2 * distances[self._is_tiling[:, index]].sum(axis=0))
+            + _TILING**2 * np.exp(-2 * distances[self._is_tiling[family]].sum(axis=0))
             + _ONE_KNOB**2 * np.exp(-distances).sum(axis=0)
             + _ALL_KNOBS**2 * np.exp(-0.7 * distances.sum(axis=0))
         )
-        pattern = _SLOPE**2 * self._lag * self._lag[index] + within_family * (self._family == self._family[index])
         search = self._search[index]
         covariance: NDArray[np.float64] = (
             _OVERALL**2 * (self._search == search) + pattern * self._likeness[search, self._search]
