@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import Work
-from tuner._families.launch import CHUNK, PLAIN_ARGUMENTS, aligned, make_plan, output_aligned, step, tile_count
+from tuner._families.launch import CHUNK, aligned, plain_plan, tile_count
 from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan, Precondition
@@ -73,6 +73,5 @@ class Gemv(Config):
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks = tile_count(self.bm, self.bn)
-        gemm = step("gemm", gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, arguments=PLAIN_ARGUMENTS)
         rules = *aligned(problem, "a", CHUNK), *aligned(problem, "b", CHUNK), Precondition("k", multiple_of=CHUNK)
-        return make_plan([gemm], (*rules, *output_aligned(problem)))
+        return plain_plan(problem, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=rules)

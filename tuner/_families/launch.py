@@ -11,7 +11,7 @@ CHUNK = 8  # elements in 16 bytes
 MAX_COUNT = 2**31 - 1
 SIZES = (Scalar("i32", "m"), Scalar("i32", "n"), Scalar("i32", "k"))
 OUTPUT = (Scalar("pointer", "c"), Scalar("i64", "ldc"))
-PLAIN_ARGUMENTS = (*(Scalar("pointer", x) for x in "abc"), *SIZES, *(Scalar("i64", f"ld{x}") for x in "abc"))
+_PLAIN_ARGUMENTS = (*(Scalar("pointer", x) for x in "abc"), *SIZES, *(Scalar("i64", f"ld{x}") for x in "abc"))
 _MAX_STRIDE = 2**38  # in elements, inside TMA's 2^40 bytes
 
 
@@ -77,3 +77,11 @@ def make_plan(steps: Iterable[Step], preconditions: Iterable[Precondition], work
     )
     grids = (Precondition(launch.grid[0], minimum=1, maximum=MAX_COUNT) for launch in steps)
     return Plan(steps, (*sizes, *preconditions, *grids), workspace_bytes)
+
+
+def plain_plan(
+    problem: Problem, gpu: Gpu, *, blocks: Expr, threads: int, shared_bytes: int, rules: Iterable[Precondition]
+) -> Plan:
+    """One launch, which takes pointers, sizes and strides. `rules` are those of A and B."""
+    gemm = step("gemm", gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, arguments=_PLAIN_ARGUMENTS)
+    return make_plan([gemm], (*rules, *output_aligned(problem)))

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import Work
-from tuner._families.launch import CHUNK, PLAIN_ARGUMENTS, aligned, make_plan, output_aligned, step, tile_count, vector
+from tuner._families.launch import CHUNK, aligned, plain_plan, tile_count, vector
 from tuner._hardware import MAX_REGISTERS, Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan
@@ -98,6 +98,5 @@ class Mma(Config):
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks = tile_count(self.bm, self.bn)
-        gemm = step("gemm", gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, arguments=PLAIN_ARGUMENTS)
         rules = *aligned(problem, "a", vector(problem.lda)), *aligned(problem, "b", vector(problem.ldb))
-        return make_plan([gemm], (*rules, *output_aligned(problem)))
+        return plain_plan(problem, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=rules)

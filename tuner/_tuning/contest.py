@@ -2,20 +2,33 @@
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tuner._build.builder import compile_threads
 from tuner._errors import NoKernelError
-from tuner._measure.bench import Bench
+from tuner._hardware import Gpu
+from tuner._measure.bench import Bench, Setup
+from tuner._problem import Problem
 from tuner._results import Pick
 from tuner._store.writer import Run
 from tuner._tuning.briefing import Briefing
 from tuner._tuning.finals import Finals, contending_picks
 from tuner._tuning.journal import Journal
-from tuner._tuning.options import Recipe, time_limit_s
+from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import nothing_survived
 from tuner._tuning.progress import Listener
 from tuner._tuning.search import Search
+
+
+def prepare(bench: Bench, problem: Problem, options: Options, call_us: float) -> Setup:
+    return bench.prepare(problem, options.protocol, options.time_limit_s or time_limit_s(call_us))
+
+
+def make_run(
+    gpu: Gpu, problem: Problem, recipe: Recipe, setup: Setup, pruned: Mapping[str, int], search_id: int | None = None
+) -> Run:
+    conditions = setup.toolchain, recipe.options.protocol, setup.operand_sets
+    return Run(gpu, problem, recipe.scope, recipe.options.seed, *conditions, pruned, search_id)
 
 
 class Contest:
@@ -42,10 +55,9 @@ class Contest:
         briefing, options, search = self._briefing, self._recipe.options, self._search
         problem = briefing.problem
         with self._compiling:
-            setup = bench.prepare(problem, options.protocol, options.time_limit_s or time_limit_s(search.estimate_us))
+            setup = prepare(bench, problem, options, search.estimate_us)
             picks = contending_picks(bench, setup.picks)
-            conditions = setup.toolchain, options.protocol, setup.operand_sets
-            journal.begin(Run(briefing.gpu, problem, self._recipe.scope, options.seed, *conditions, search.pruned))
+            journal.begin(make_run(briefing.gpu, problem, self._recipe, setup, search.pruned))
             search.run(bench, journal, listener, budget_s or options.search_s)
 
         challengers = search.fastest(options.places.heats)

@@ -19,12 +19,12 @@ from tuner._problem import Problem, require_supported
 from tuner._results import Pick, Result
 from tuner._store import connection
 from tuner._store.reader import Reader
-from tuner._store.writer import Run, Writer
+from tuner._store.writer import Writer
 from tuner._tuning.briefing import Briefing, read_briefing
-from tuner._tuning.contest import Contest
+from tuner._tuning.contest import Contest, make_run, prepare
 from tuner._tuning.finals import Finals, contending_picks
 from tuner._tuning.journal import StoredJournal
-from tuner._tuning.options import Recipe, time_limit_s
+from tuner._tuning.options import Recipe
 from tuner._tuning.progress import Listener, Progress
 
 
@@ -86,12 +86,8 @@ class Tuner:
         with connection.writing(self._database) as db:
             store = Writer(db)
             kernel, journal = store.kernel(result.best.digest), StoredJournal(store)
-            limit_s = options.time_limit_s or time_limit_s(result.best.timing.time_us)
-            setup = self._bench.prepare(problem, options.protocol, limit_s)
-            conditions = setup.toolchain, options.protocol, setup.operand_sets
-            journal.begin(
-                Run(self.gpu, problem, self._recipe.scope, options.seed, *conditions, {}, result.search.run_id)
-            )
+            setup = prepare(self._bench, problem, options, result.best.timing.time_us)
+            journal.begin(make_run(self.gpu, problem, self._recipe, setup, {}, result.search.run_id))
             finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
                 _, self._finalist_picks[problem] = finals.heats([], contending_picks(self._bench, setup.picks))
