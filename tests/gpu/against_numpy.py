@@ -14,7 +14,7 @@ from tuner._gpu import context, device
 from tuner._gpu.driver import checked, cu
 from tuner._gpu.executor import LoadedPlan
 from tuner._kernel import dense_symbols
-from tuner._measure.harness import Harness
+from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.tolerance import tolerance
 from tuner._plan import ADDRESSES, evaluate
 from tuner._problem import LAYOUTS, make_problem
@@ -111,7 +111,7 @@ def main(cases, paddings):
     gpu = device.describe(0)
     context.open_context(0)
     stream = context.Stream()
-    harness = Harness(gpu, stream)
+    harness = Harness(compile_harness(gpu), gpu, stream)
     count = 0
     for problem, configs in cases(gpu):
         kernels = build_all(configs, problem, gpu)

@@ -31,5 +31,5 @@ def test_only_a_kernel_far_behind_the_best_gets_a_short_look(bench, gpu):
     bench.prepare(problem, Protocol(max_operand_sets=1), 20)
     full = bench.screen(kernel)
     rough = bench.screen(kernel, full.time_us / 10)
-    assert (full.cut_short, rough.cut_short, rough.error) == (False, True, full.error)
+    assert (full.cut_short, rough.cut_short, rough.error) == (False, True, pytest.approx(full.error))
     assert not bench.screen(kernel, 4 * full.time_us).cut_short

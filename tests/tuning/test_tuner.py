@@ -88,7 +88,7 @@ def test_a_kernel_that_fails_only_under_load_does_not_win(tuner):
 
 
 def test_when_every_finalist_fails_the_rerun_reaches_the_next_best(tuner):
-    times = {index: (index, Fault(Status.TRAPPED, "")) for index in range(1, 9)} | {9: 20}
+    times = {index: (index, Fault(Status.TRAPPED, "")) for index in range(1, 7)} | {9: 20}
     with pytest.raises(NoKernelError, match="Run again"):
         tuner(times)[0].tune(PROBLEM)
     assert raster(tuner(times)[0].tune(PROBLEM).result) == 9

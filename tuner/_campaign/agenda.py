@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tuner._problem import Problem
 
 DEFAULT_S_PER_PROBLEM = 7.0
-_MIN_SEARCH_S = 1.0
+_MIN_SEARCH_S = 0.5  # enough to screen what was compiled ahead
 # Set-up and races, until some have been timed.
-_GUESSED_OVERHEAD_S = 5.5
+_GUESSED_OVERHEAD_S = 6.0
 
 
 class Slot(NamedTuple):

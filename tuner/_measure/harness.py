@@ -32,10 +32,13 @@ class Tally(NamedTuple):
         return float((self.error_squares / self.reference_squares) ** 0.5) if self.reference_squares else 0.0
 
 
+def compile_harness(gpu: Gpu) -> bytes:
+    return compile_cached(Path(__file__).with_suffix(".cu").read_text(), options_for(gpu.arch)).cubin
+
+
 class Harness:
-    def __init__(self, gpu: Gpu, stream: context.Stream) -> None:
-        source = Path(__file__).with_suffix(".cu").read_text()
-        module = Module(compile_cached(source, options_for(gpu.arch)).cubin)
+    def __init__(self, cubin: bytes, gpu: Gpu, stream: context.Stream) -> None:
+        module = Module(cubin)
         self._functions = {name: module.function(name) for name in ("fill_normal", "checksum", "reference", "compare")}
         self._stream = stream
         self._max_blocks = 8 * gpu.sm_count

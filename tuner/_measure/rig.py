@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tuner import __version__
@@ -13,7 +14,7 @@ from tuner._gpu.driver import DriverError
 from tuner._kernel import dense_symbols
 from tuner._measure.arena import Arena, Guarded
 from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
-from tuner._measure.harness import Harness
+from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.runners import KernelRunner, PickRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
 from tuner._problem import Problem
@@ -52,13 +53,16 @@ class _Racer:
 class Rig:
     def __init__(self, device_index: int) -> None:
         self._device_index = device_index
-        self._gpu = device.describe(device_index)
-        context.open_context(device_index)
+        with ThreadPoolExecutor(2, "loading") as threads:  # the driver and the two libraries are each slow to load
+            cublaslt_version = threads.submit(cublaslt.version)
+            self._gpu = device.describe(device_index)
+            cubin = threads.submit(compile_harness, self._gpu)
+            context.open_context(device_index)
         self._stream = context.Stream()
-        self._harness = Harness(self._gpu, self._stream)
+        self._harness = Harness(cubin.result(), self._gpu, self._stream)
         self._stopwatch = Stopwatch(self._stream, nvml.Telemetry(device.pci_bus_id(device_index)))
         driver_version = nvml.driver_version() or f"CUDA {device.cuda_version()}"
-        self._toolchain = Toolchain(driver_version, nvrtc.version(), cublaslt.version(), __version__)
+        self._toolchain = Toolchain(driver_version, nvrtc.version(), cublaslt_version.result(), __version__)
         self._owned = contextlib.ExitStack()
         self._racers: dict[str | Pick, _Racer] = {}
 

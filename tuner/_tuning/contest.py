@@ -12,7 +12,7 @@ from tuner._problem import Problem
 from tuner._results import Pick
 from tuner._store.writer import Run
 from tuner._tuning.briefing import Briefing
-from tuner._tuning.finals import Finals, contending_picks
+from tuner._tuning.finals import Finals
 from tuner._tuning.journal import Journal
 from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import nothing_survived
@@ -54,18 +54,18 @@ class Contest:
         """`budget_s` replaces the recipe's. Returns the picks of cuBLASLt's that reached the final."""
         briefing, options, search = self._briefing, self._recipe.options, self._search
         problem = briefing.problem
+        finals = Finals(bench, journal, problem, options, random.Random(options.seed), listener)
         with self._compiling:
             setup = prepare(bench, problem, options, search.estimate_us)
-            picks = contending_picks(bench, setup.picks)
             journal.begin(make_run(briefing.gpu, problem, self._recipe, setup, search.pruned))
+            picks = finals.best_picks(setup.picks)  # the GPU would be idle, for the first candidates are compiling
             search.run(bench, journal, listener, budget_s or options.search_s)
 
         challengers = search.fastest(options.places.heats)
         if not challengers and not briefing.previous:
             raise nothing_survived(problem, search.trials)
         before_races()
-        finals = Finals(bench, journal, problem, options, random.Random(options.seed), listener)
-        kernels, picks = finals.heats(challengers, picks)
+        kernels = finals.best_kernels(challengers)
         standings, baseline = finals.final([*kernels, *filter(None, [briefing.previous])], picks, briefing.defender)
         if not any(standing.in_scope for standing in standings):
             raise NoKernelError(

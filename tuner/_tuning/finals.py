@@ -39,19 +39,13 @@ class Finals:
     rng: random.Random
     listener: Listener
 
-    def heats(self, kernels: Sequence[Kernel], picks: Sequence[Pick]) -> tuple[list[Kernel], list[Pick]]:
-        """Returns those who go through. Heats are a third of the final's turn, and are never reported."""
-        field: Sequence[Entrant] = [*kernels, *picks]
-        if len(kernels) > self.options.places.final or len(picks) > _FINAL_PICKS:
-            full = self.options.protocol
-            brief = replace(
-                full, rounds=min(3, full.rounds), settle_ms=full.settle_ms / 3, measure_ms=full.measure_ms / 3
-            )
-            field = [placing.entrant for placing in self._race(field, brief, "heats")]
-        return (
-            [entrant for entrant in field if isinstance(entrant, Kernel)][: self.options.places.final],
-            [entrant for entrant in field if isinstance(entrant, Pick)][:_FINAL_PICKS],
-        )
+    def best_picks(self, picks: Sequence[Pick]) -> list[Pick]:
+        field = self._heats(contending_picks(self.bench, picks), _FINAL_PICKS, "baseline")
+        return [entrant for entrant in field if isinstance(entrant, Pick)]
+
+    def best_kernels(self, kernels: Sequence[Kernel]) -> list[Kernel]:
+        field = self._heats(kernels, self.options.places.final, "heats")
+        return [entrant for entrant in field if isinstance(entrant, Kernel)]
 
     def final(
         self, kernels: Sequence[Kernel], picks: Sequence[Pick], defender: Kernel | None = None
@@ -67,6 +61,14 @@ class Finals:
         ]
         baselines = (Baseline(entrant, timing) for entrant, timing, _ in placings if isinstance(entrant, Pick))
         return standings, next(baselines, None)
+
+    def _heats(self, field: Sequence[Entrant], places: int, phase: Phase) -> Sequence[Entrant]:
+        """Returns those who go through. Heats are a third of the final's turn, and are never reported."""
+        if len(field) <= places:
+            return field
+        full = self.options.protocol
+        brief = replace(full, rounds=min(3, full.rounds), settle_ms=full.settle_ms / 3, measure_ms=full.measure_ms / 3)
+        return [placing.entrant for placing in self._race(field, brief, phase)[:places]]
 
     def _race(self, entrants: Sequence[Entrant], protocol: Protocol, phase: Phase) -> list[Placing]:
         def on_round(fraction: float) -> None:

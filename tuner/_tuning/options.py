@@ -15,7 +15,7 @@ from tuner._hardware import Gpu, Target
 from tuner._results import Protocol
 from tuner._search.space import load_space
 
-DEFAULT_BUDGET_S = 3.5
+DEFAULT_BUDGET_S = 2.5
 
 
 def time_limit_s(best_call_us: float) -> float:
@@ -26,7 +26,7 @@ def time_limit_s(best_call_us: float) -> float:
 class Places(NamedTuple):
     """How many of our kernels enter the heats, and how many go through to the final."""
 
-    heats: int = 8
+    heats: int = 6
     final: int = 3
 
 

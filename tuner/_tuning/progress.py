@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from tuner._problem import Problem
 from tuner._results import Trial
 
-Phase: TypeAlias = Literal["pruning", "compiling", "searching", "heats", "final"]
+Phase: TypeAlias = Literal["pruning", "compiling", "baseline", "searching", "heats", "final"]
 
 
 class Progress(NamedTuple):

@@ -1,6 +1,7 @@
 """Answers a problem from the database, or searches and stores the answer."""
 
 import contextlib
+import importlib
 import random
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ from tuner._store.reader import Reader
 from tuner._store.writer import Writer
 from tuner._tuning.briefing import Briefing, read_briefing
 from tuner._tuning.contest import Contest, make_run, prepare
-from tuner._tuning.finals import Finals, contending_picks
+from tuner._tuning.finals import Finals
 from tuner._tuning.journal import StoredJournal
 from tuner._tuning.options import Recipe
 from tuner._tuning.progress import Listener, Progress
@@ -90,7 +91,7 @@ class Tuner:
             journal.begin(make_run(self.gpu, problem, self._recipe, setup, {}, result.search.run_id))
             finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
-                _, self._finalist_picks[problem] = finals.heats([], contending_picks(self._bench, setup.picks))
+                self._finalist_picks[problem] = finals.best_picks(setup.picks)
             standings, baseline = finals.final([kernel], self._finalist_picks[problem])
             if standings:
                 journal.finish(standings, baseline)
@@ -110,12 +111,19 @@ class Tuner:
 def open_tuner(
     device_index: int, database: Path, recipe: Recipe, listener: Listener, first: Problem | None = None
 ) -> Iterator[Tuner]:
-    """If the `first` problem is sure to need a search, the worker loads the driver while this process does."""
+    """If the `first` problem is sure to need a search, the worker and the search load while the driver does."""
     with contextlib.closing(RemoteBench(lambda: gpu_worker(device_index))) as bench:
         with connection.reading(database, missing_ok=True) as db:
-            if first and not Reader(db).is_tuned_anywhere(first):
-                bench.start()
-        gpu = device.describe(device_index)  # after the database, whose faults are the user's to hear of first
+            will_search = first and not Reader(db).is_tuned_anywhere(first)
+        if will_search:
+            bench.start()
+        with ThreadPoolExecutor(1, "driver") as thread:
+            # After the database, whose faults are the user's to hear of first.
+            described = thread.submit(device.describe, device_index)
+            if will_search:
+                importlib.import_module("tuner._search.sampler")
+                nvrtc.version()
+        gpu = described.result()
         device.require_usable(gpu)
         with contextlib.closing(Tuner(gpu, bench, database, recipe, listener)) as tuner:
             yield tuner
