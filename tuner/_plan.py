@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 Expr: TypeAlias = "int | str | tuple[str, Expr, Expr]"
 Symbols: TypeAlias = Mapping[str, int]
 
+# An argument that mentions one of these is that address plus an offset that mentions none.
 ADDRESSES = ("a", "b", "c", "workspace")
 # `cluster_sms` is the SMs that the plan's clusters can fill at once. Until a kernel is loaded it stands at `sm_count`,
 # so the workspace may not depend on it, and a precondition that holds there must hold for fewer.

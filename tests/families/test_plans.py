@@ -10,7 +10,7 @@ from tests.support import sample_configs
 from tuner._families import FAMILIES, Mma, Wgmma
 from tuner._hardware import typical_gpu
 from tuner._kernel import dense_symbols
-from tuner._plan import Plan, TensorMap, evaluate
+from tuner._plan import Plan, TensorMap, evaluate, mentions
 from tuner._problem import LAYOUTS, make_problem
 
 GPU = typical_gpu("sm_90a")
@@ -43,6 +43,15 @@ def test_a_plan_admits_the_problem_that_it_was_made_for(case):
 def test_a_plan_survives_json(case):
     plan = case[0].plan(case[1], GPU)
     assert Plan.from_json(json.loads(json.dumps(plan.to_json()))) == plan
+
+
+@given(cases(), st.sampled_from(list(ADDRESSES)))
+def test_an_argument_moves_with_an_address_or_not_at_all(case, name):
+    config, problem, symbols = case
+    moved = symbols | {name: symbols[name] + 768}
+    for step in config.plan(problem, GPU).steps:
+        for expr in (x.address if isinstance(x, TensorMap) else x.value for x in step.arguments):
+            assert evaluate(expr, moved) - evaluate(expr, symbols) == 768 * mentions(expr, name)
 
 
 @given(cases())

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tuner._gpu.driver import checked, cu, fail, libcuda
-from tuner._plan import ADDRESSES, Expr, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
+from tuner._plan import ADDRESSES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
 _ALONE = (1, 1, 1)
@@ -68,10 +68,10 @@ class BoundPlan:
     """
 
     def __init__(self, steps: Sequence[tuple[Step, Any]], symbols: Symbols) -> None:
-        self._symbols = dict(symbols)
+        self._symbols = symbols
         self._launches = []
-        # For each address, the arguments that depend on it: the expression, a cell for its value, and any tensor map.
-        self._uses: list[list[tuple[Expr, Any, Any]]] = [[] for _ in ADDRESSES]
+        # For each address, the arguments that depend on it: the offset from it, a cell, and any tensor map.
+        self._uses: list[list[tuple[int, Any, Any]]] = [[] for _ in ADDRESSES]
         self._addresses = [symbols.get(name, 0) for name in ADDRESSES]
         self._replace_address = libcuda().cuTensorMapReplaceAddress
         for step, function in steps:
@@ -84,9 +84,9 @@ class BoundPlan:
         for index, address in enumerate(addresses):
             if address == self._addresses[index]:
                 continue
-            self._addresses[index] = self._symbols[ADDRESSES[index]] = address
-            for expr, cell, tensor_map in self._uses[index]:
-                cell.value = address if isinstance(expr, str) else evaluate(expr, self._symbols)
+            self._addresses[index] = address
+            for offset, cell, tensor_map in self._uses[index]:
+                cell.value = address + offset
                 if tensor_map is not None and (status := self._replace_address(tensor_map, cell)):
                     fail(status)
         for launch in self._launches:
@@ -100,7 +100,7 @@ class BoundPlan:
             expr, tensor_map, cell = argument.address, _encode(argument, self._symbols), c_void_p()
         for name, uses in zip(ADDRESSES, self._uses, strict=True):
             if mentions(expr, name):
-                uses.append((expr, cell, tensor_map))
+                uses.append((evaluate(expr, self._symbols) - self._symbols[name], cell, tensor_map))
         return cell if tensor_map is None else tensor_map
 
 
