@@ -1,12 +1,15 @@
 """Replays searches on recorded screening times, to show how near each comes to the best of them. It needs no GPU.
 
-python -m benchmarks.replay recorded.db
+python -m benchmarks.replay benchmarks/recorded.db.xz
 """
 
 import argparse
+import contextlib
+import lzma
 import math
 import random
 import statistics
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +19,9 @@ import optuna
 
 from tuner._build.pruning import survey
 from tuner._errors import TunerError
+from tuner._files import data_path
 from tuner._hardware import Target
+from tuner._problem import Problem
 from tuner._results import TIE
 from tuner._search.model import Point, Precedent
 from tuner._search.sampler import Study
@@ -34,22 +39,35 @@ _TPE_ASKS = 5
 class Recording(NamedTuple):
     """One problem's candidates that have a record, out of `valid`. The precedents are from other problems alone."""
 
+    problem: Problem
     points: list[Point]
     times_us: list[float | None]
     valid: int
     precedents: list[Precedent]
 
 
+@contextlib.contextmanager
+def unpacked(database: Path) -> Iterator[Path]:
+    if database.suffix != ".xz":
+        yield database
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, database.stem)).write_bytes(lzma.decompress(database.read_bytes()))
+        yield copy
+
+
 def recordings(database: Path, arch: str) -> Iterator[Recording]:
+    """The history is what a new user has: the shipped database."""
     space = Recipe(Options()).space
-    with connection.reading(database) as db:
-        history = History(db, arch, "cold")
-        for gpu, problem in history.keys:
-            times_us = {config_of(trial.variant): trial.time_us for trial in history.trials(gpu, problem)}
+    with unpacked(database) as path, connection.reading(path) as db, connection.reading(data_path("tuning.db")) as past:
+        record, history = History(db, arch, "cold"), History(past, arch, "cold")
+        for gpu, problem in record.keys:
+            times_us = {config_of(trial.variant): trial.time_us for trial in record.trials(gpu, problem)}
             valid = survey(space, problem, Target(gpu)).candidates
             recorded = [candidate for candidate in valid if candidate.config in times_us]
             others = nearest([key for key in history.keys if key[1] != problem], history.trials, gpu, problem)
             yield Recording(
+                problem,
                 [point(*candidate) for candidate in recorded],
                 [times_us[candidate.config] for candidate in recorded],
                 len(valid),
@@ -109,6 +127,10 @@ def shortfall(recording: Recording, tried: Sequence[int]) -> float:
     return found / min(filter(None, recording.times_us)) - 1
 
 
+def summary(gaps: Sequence[float]) -> str:
+    return f"{statistics.mean(gap <= TIE for gap in gaps):.0%} ({statistics.median(gaps):.1%})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("database", type=Path)
@@ -128,20 +150,23 @@ def main() -> None:
             if len(recording.points) >= max(2 * arguments.trials, arguments.coverage * recording.valid)
             and any(recording.times_us)
         ]
-    except TunerError as error:
+    except (TunerError, OSError, EOFError, lzma.LZMAError) as error:
         parser.error(str(error))
     if not usable:
         parser.error("no problem has enough recorded. Record with: tune gemm --shape MxNxK --trials 1000000")
     recorded, valid = sum(len(found.points) for found in usable), sum(found.valid for found in usable)
     print(f"{len(usable)} problems, {arguments.seeds} seeds; {recorded:,} of {valid:,} candidates recorded\n")
-    print(f"| Search | Within {TIE:.0%} after {arguments.trials} trials | Median shortfall |\n|---|---|---|")
-    for name, strategy in STRATEGIES.items():
-        gaps = [
-            shortfall(recording, strategy(recording, arguments.trials, seed))
-            for recording in usable
-            for seed in range(arguments.seeds)
-        ]
-        print(f"| {name} | {statistics.mean(gap <= TIE for gap in gaps):.0%} | {statistics.median(gaps):.1%} |")
+    print(f"Searches within {TIE:.0%} of the optimum after {arguments.trials} trials, and their median shortfall\n")
+    print(f"| Problem | Candidates | {' | '.join(STRATEGIES)} |\n" + "|---" * (2 + len(STRATEGIES)) + "|")
+    overall: dict[str, list[float]] = {name: [] for name in STRATEGIES}
+    for recording in usable:
+        cells = []
+        for name, strategy in STRATEGIES.items():
+            gaps = [shortfall(recording, strategy(recording, arguments.trials, s)) for s in range(arguments.seeds)]
+            overall[name] += gaps
+            cells.append(summary(gaps))
+        print(f"| {recording.problem.shape} | {len(recording.points):,} | {' | '.join(cells)} |")
+    print(f"| All | {recorded:,} | {' | '.join(map(summary, overall.values()))} |")
 
 
 if __name__ == "__main__":

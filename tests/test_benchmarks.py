@@ -28,6 +28,11 @@ def test_no_strategy_gets_more_trials_than_another(recording, strategy):
     assert len(set(tried)) == len(tried) <= 6
 
 
+def test_the_kept_recording_covers_todays_spaces():
+    kept = list(replay.recordings(ROOT / "benchmarks/recorded.db.xz", "sm_90a"))
+    assert [len(recording.points) for recording in kept] == [recording.valid for recording in kept] != []
+
+
 def test_a_partial_recording_is_not_passed_off_as_exhaustive(database):
     store_result(database)
     command = [sys.executable, "-m", "benchmarks.replay", database, "--trials", "1"]

@@ -10,10 +10,9 @@ from tuner.runtime import load
 
 DATABASE = ROOT / "tuning.db"
 PAGE = (ROOT / "docs/performance.md").read_text()
-NOT_MEASURED = set(re.findall("`(.+?)`", "".join(re.findall("^Not measured: .*", PAGE, re.MULTILINE))))
 
 
-def test_it_is_small_and_has_a_winner_for_each_16_bit_row_but_those_published_as_not_measured():
+def test_it_is_small_and_has_a_winner_for_each_16_bit_row():
     assert DATABASE.stat().st_size < 5_000_000
     tuned = {
         f"{row['m']}x{row['n']}x{row['k']} {row['dtype']} {row['layout']}"
@@ -23,7 +22,7 @@ def test_it_is_small_and_has_a_winner_for_each_16_bit_row_but_those_published_as
         problem for name in ("core", "llama") for _, problem in read_workload(ROOT / f"benchmarks/{name}.csv").rows
     ]
     missing = {str(problem) for problem in suite if problem.dtype in ("bf16", "fp16")} - tuned
-    assert missing == NOT_MEASURED
+    assert missing == set()
 
 
 def test_the_published_times_and_means_are_those_that_were_stored():
@@ -41,13 +40,11 @@ def test_the_published_times_and_means_are_those_that_were_stored():
         r"^\| (\w+) \| (\w+) \| (\w+ \w\w) \| \w+ \| ([\d.]+) \| ([\d.]+) \|", PAGE, re.MULTILINE
     ):
         groups.setdefault(group, []).append(stored[tuple(row)])
-    assert sum(map(len, groups.values())) == 40 - len(NOT_MEASURED)
+    assert sum(map(len, groups.values())) == 40
     for group, speedups in groups.items():
         mean = f"{statistics.geometric_mean(speedups):.3f}"
         assert f"| {group} | {len(speedups)} | {mean} |" in PAGE
-        odd = sorted(speedup for speedup in speedups if speedup > 2)
-        headline = f"{odd[0]:.2f} to {odd[-1]:.2f}" if group == "awkward" else mean
-        assert f"| {headline} |" in (ROOT / "README.md").read_text()
+        assert f"| {mean} |" in (ROOT / "README.md").read_text()
 
 
 def test_it_exports_to_a_bundle_that_loads_and_compiles(tmp_path):
