@@ -6,10 +6,13 @@ python -m benchmarks.report bench.json docs/speedup.svg
 import argparse
 import json
 import statistics
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+
+from tuner._problem import Problem
 
 Row = dict[str, Any]
 
@@ -20,6 +23,10 @@ _TICKS = (0.8, 1, 1.25, 1.5, 2, 3, 4, 6)
 
 def shape(row: Row) -> str:
     return f"{row['m']}x{row['n']}x{row['k']}"
+
+
+def kind(row: Row) -> str:
+    return str(Problem(**{field.name: row[field.name] for field in fields(Problem)})).partition(" ")[2]
 
 
 def by_group(rows: list[Row]) -> dict[str, list[Row]]:
@@ -37,10 +44,11 @@ def print_tables(groups: dict[str, list[Row]]) -> None:
     print("\n| Group | Shape | Type | Family | Ours, us | cuBLASLt, us | Speed-up | Spread |\n" + "|---" * 8 + "|")
     for name, rows in groups.items():
         for row in rows:
+            plus = "+ " * (row["baseline"] != "cublaslt")
             bold = "**" * (row["speedup"] < _MARKED_LOSS)
             print(
-                f"| {name} | {shape(row)} | {row['dtype']} {row['layout']} | {row['family']} | {row['time_us']:.2f} "
-                f"| {row['cublaslt_us']:.2f} | {bold}{row['speedup']:.2f}{bold} | {row['spread']:.1%} |"
+                f"| {name} | {shape(row)} | {kind(row)} | {row['family']} | {row['time_us']:.2f} "
+                f"| {plus}{row['cublaslt_us']:.2f} | {bold}{row['speedup']:.2f}{bold} | {row['spread']:.1%} |"
             )
 
 
@@ -56,7 +64,7 @@ def draw(groups: dict[str, list[Row]], path: Path) -> None:
             colour = "tab:blue" if speedup >= 1 else "tab:red"
             axes.barh(place, speedup - 1, left=1, color=colour)
             axes.text(max(speedup, 1) * 1.01, place, f"{speedup:.2f}", va="center", color=colour)
-            labels.append(f"{shape(row)} {row['dtype']} {row['layout']}")
+            labels.append(f"{shape(row)} {kind(row)}")
     axes.set_xscale("log")
     axes.set_xticks(_TICKS, [f"{tick:g}" for tick in _TICKS])
     axes.set_yticks(range(len(labels)), labels)

@@ -35,3 +35,10 @@ def _own_environment(cache):
 @pytest.fixture
 def database(tmp_path):
     return tmp_path / "test.db"
+
+
+@pytest.fixture
+def allow_tf32():
+    torch = pytest.importorskip("torch")
+    yield lambda allowed: torch.set_float32_matmul_precision("high" if allowed else "highest")
+    torch.set_float32_matmul_precision("highest")

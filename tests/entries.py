@@ -17,8 +17,8 @@ SKINNY = Skinny(16, 64, 64, 4, "128B", 2, 1)
 VENDOR = Vendor("13.1.1", Pick(1, bytes(range(64)), 4096), 12.0)
 
 
-def entry(m=16, config=SKINNY, *, n=256, k=512, dtype="bf16", layout="nt", card=CARD, backend="kernel"):
-    problem = make_problem((m, n, k), dtype, layout)
+def entry(m=16, config=SKINNY, *, n=256, k=512, card=CARD, backend="kernel", **kind):
+    problem = make_problem((m, n, k), **kind)
     made = replace(kernel(), variant=Variant(config.family, config.knobs, "hash"), plan=config.plan(problem, GPU))
     return Entry(card, GPU.arch, problem, backend, made, 10.0, VENDOR, "cold")
 

@@ -70,6 +70,15 @@ KNOBS = {
         "warps": [1, 3, 4, 16],
         "evict_first": [0, 1],
     },
+    "simt": {
+        "bm": [32, 64, 96, 128],
+        "bn": [16, 32, 64, 96, 128],
+        "bk": [4, 8, 12, 16, 32],
+        "thread_m": [4, 8, 12],
+        "thread_n": [4, 8, 16],
+        "raster": [1, 3, 8],
+        "max_registers": [168, 255],
+    },
 }
 
 
@@ -79,15 +88,18 @@ def sample_configs(family, problem, gpu, count):
         return []
     rng, configs = random.Random(f"{family} {problem}"), []
     while len(configs) < count:
-        config = FAMILIES[family](**{knob: rng.choice(values) for knob, values in KNOBS[family].items()})
+        knobs = {knob: rng.choice(values) for knob, values in KNOBS[family].items()}
+        if family != "simt":  # the depths listed are for 16-bit operands
+            knobs["bk"] = knobs["bk"] * 2 // problem.element_bytes
+        config = FAMILIES[family](**knobs)
         if config not in configs and reject_config(config, problem, Target(gpu)) is None:
             configs.append(config)
     return configs
 
 
-def build_all(configs, problem, gpu):
+def build_all(configs, problem, gpu, templates=None):
     """The kernels that survive pruning. None may fail to compile."""
-    builder = Builder(Templates(), Target(gpu))
+    builder = Builder(Templates(templates), Target(gpu))
     with compile_threads() as pool:
         built = list(pool.map(lambda config: builder.build(config, problem), configs))
     assert [trial for trial in built if getattr(trial, "status", None) is Status.COMPILE_ERROR] == []

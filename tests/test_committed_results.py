@@ -4,7 +4,8 @@ import re
 import statistics
 
 from tests.export.test_header import build
-from tests.support import ROOT, sql, tune, tune_json
+from tests.support import ROOT, tune, tune_json
+from tuner._store import connection, rows
 from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 
@@ -12,38 +13,34 @@ DATABASE = ROOT / "tuning.db"
 PAGE = (ROOT / "docs/performance.md").read_text()
 
 
-def test_it_is_small_and_has_a_winner_for_each_16_bit_row():
+def test_it_is_small_and_has_a_winner_for_each_row_of_the_suites():
     assert DATABASE.stat().st_size < 5_000_000
-    tuned = {
-        f"{row['m']}x{row['n']}x{row['k']} {row['dtype']} {row['layout']}"
-        for row in tune_json("db", "list", "--db", DATABASE)
-    }
-    suite = [
-        problem for name in ("core", "llama") for _, problem in read_workload(ROOT / f"benchmarks/{name}.csv").rows
-    ]
-    missing = {str(problem) for problem in suite if problem.dtype in ("bf16", "fp16")} - tuned
-    assert missing == set()
+    tuned = {rows.problem(row) for row in tune_json("db", "list", "--db", DATABASE)}
+    suites = [read_workload(ROOT / f"benchmarks/{name}.csv") for name in ("core", "precisions", "llama")]
+    assert {problem for suite in suites for _, problem in suite.rows} <= tuned
 
 
 def test_the_published_times_and_means_are_those_that_were_stored():
     query = """
-    SELECT m || 'x' || n || 'x' || k, dtype || ' ' || layout, finalists.time_us, baselines.time_us
+    SELECT problems.*, finalists.time_us AS ours, baselines.time_us AS theirs, separate_pass
     FROM runs JOIN problems ON problems.id = problem_id
     JOIN finalists ON finalists.run_id = runs.id JOIN baselines ON baselines.run_id = runs.id
     """
-    stored = {
-        (shape, kind, f"{ours:.2f}", f"{theirs:.2f}"): theirs / ours
-        for shape, kind, ours, theirs in sql(DATABASE, query)
-    }
+    with connection.reading(DATABASE) as db:
+        stored = {
+            (str(rows.problem(r)), f"{r['ours']:.2f}", f"{'+ ' * r['separate_pass']}{r['theirs']:.2f}"): r["theirs"]
+            / r["ours"]
+            for r in db.query(query)
+        }
     groups = {}
-    for group, *row in re.findall(
-        r"^\| (\w+) \| (\w+) \| (\w+ \w\w) \| \w+ \| ([\d.]+) \| ([\d.]+) \|", PAGE, re.MULTILINE
+    for group, shape, kind, *times in re.findall(
+        r"^\| (\w+) \| (\d+x\w+) \| ([^|]+) \| \w+ \| ([\d.]+) \| ([+ \d.]+) \|", PAGE, re.MULTILINE
     ):
-        groups.setdefault(group, []).append(stored[tuple(row)])
-    assert sum(map(len, groups.values())) == 40
-    for group, speedups in groups.items():
-        mean = f"{statistics.geometric_mean(speedups):.3f}"
-        assert f"| {group} | {len(speedups)} | {mean} |" in PAGE
+        groups.setdefault(group, []).append(stored[f"{shape} {kind}", *times])
+    assert sum(map(len, groups.values())) == 55
+    for group in read_workload(ROOT / "benchmarks/core.csv").groups:
+        mean = f"{statistics.geometric_mean(groups[group]):.3f}"
+        assert f"| {group} | {len(groups[group])} | {mean} |" in PAGE
         assert f"| {mean} |" in (ROOT / "README.md").read_text()
 
 

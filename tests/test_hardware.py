@@ -36,7 +36,7 @@ def test_a_users_limit_can_only_tighten_the_devices():
 def test_architectures_go_by_their_usual_names():
     assert {typical_gpu(name).arch for name in ("sm_90a", "SM90", "90", "9.0", "sm_90")} == {"sm_90a"}
     with pytest.raises(InputError, match="sm_80, sm_86"):
-        typical_gpu("sm_75")
+        typical_gpu("sm_70")
 
 
 def test_an_old_driver_is_named_with_the_remedy():

@@ -3,7 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner._errors import InputError, UnsupportedError
-from tuner._problem import MAX_DIMENSION, make_problem, parse_dtype, parse_shape, require_supported
+from tuner._formats import parse_dtype
+from tuner._hardware import typical_gpu
+from tuner._problem import MAX_DIMENSION, make_problem, parse_shape
+from tuner._support import require_supported
 
 dimensions = st.integers(1, MAX_DIMENSION)
 
@@ -61,7 +64,54 @@ def test_leading_dimensions_follow_the_layout(layout, lds):
     assert problem.operand_bytes == (20, 30, 12)
 
 
-@pytest.mark.parametrize("change", [{"dtype": "e4m3"}, {"out_dtype": "fp32"}, {"epilogue": "bias"}, {"batch": 2}])
-def test_what_no_kernel_does_is_refused_by_name(change):
-    with pytest.raises(UnsupportedError, match=str(*change.values())):
-        require_supported(make_problem((8, 8, 8), **change))
+@pytest.mark.parametrize(
+    ("spelled", "key"),
+    [
+        ({"dtype": "fp8"}, ("bf16", "fp32", "tensor")),
+        ({"dtype": "e5m2", "scaling": "Per-Row", "fast_accum": True}, ("bf16", "fast", "row")),
+        ({"dtype": "int8"}, ("int32", "int32", "none")),
+        ({"dtype": "int8", "out_dtype": "half"}, ("fp16", "int32", "tensor")),
+        ({"dtype": "int8", "epilogue": "bias"}, ("bf16", "int32", "tensor")),
+        ({"dtype": "tf32", "out_dtype": "tf32"}, ("fp32", "fp32", "none")),
+    ],
+)
+def test_the_output_type_and_scales_follow_from_the_rest(spelled, key):
+    require_supported(problem := make_problem((8, 8, 8), **spelled))
+    assert (problem.out_dtype, problem.acc_dtype, problem.scaling) == key
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("GELU_BIAS", "bias+gelu"), ("relu, beta alpha", "alpha+beta+relu"), ("bias+SwiGLU", "bias+gated_silu"),
+     ("gated-silu", "gated_silu"), ("", "none"), ("None", "none")],
+)  # fmt: skip
+def test_an_epilogue_has_one_name_however_it_is_written(text, name):
+    assert make_problem((8, 16, 8), epilogue=text).epilogue == name
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"dtype": "fp64"}, "No kernel takes fp64 operands. Use fp32"),
+        ({"out_dtype": "int8"}, "No kernel stores int8"),
+        ({"out_dtype": "int32"}, "Only int8 operands"),
+        ({"dtype": "int8", "out_dtype": "int32", "epilogue": "relu"}, "exact sum.*Store fp32"),
+        ({"fast_accum": True}, "for fp8 operands"),
+        ({"batch": 65536}, "at most 65,535"),
+        ({"epilogue": "bias+tanh"}, "tanh.*from: alpha"),
+        ({"epilogue": "relu+gelu"}, "one activation"),
+        ({"epilogue": "gated_silu", "layout": "tn"}, "Use the layout tt"),
+        ({"epilogue": "gated_silu"}, "so that N is 32"),
+        ({"epilogue": "gated_silu", "dtype": "fp8", "scaling": "block"}, "so that N is 128"),
+        ({"scaling": "row"}, "for 8-bit operands.*alpha"),
+        ({"dtype": "fp8", "scaling": "none"}, "Use tensor scaling"),
+        ({"dtype": "int8", "scaling": "block"}, "Use row scaling"),
+        ({"dtype": "fp8", "scaling": "block", "fast_accum": True}, "Leave out fast"),
+        ({"dtype": "fp8", "scaling": "row", "batch": 2}, "Use tensor scaling, or no batch"),
+        ({"dtype": "fp8"}, "e4m3 needs sm_89.*sm_80. Use int8 or bf16"),
+        ({"out_dtype": "e5m2"}, "Storing fp8 needs sm_89.*Store bf16"),
+    ],
+)
+def test_what_no_kernel_does_is_refused_with_the_nearest_thing_that_works(change, words):
+    with pytest.raises(UnsupportedError, match=words):
+        require_supported(make_problem((8, 24, 8), **change), typical_gpu("sm_80"))

@@ -7,6 +7,7 @@ from tuner._errors import InputError
 MAX_THREADS = 1024
 MAX_REGISTERS = 255
 HOPPER = "sm_90a"
+TENSOR_CORE_CAPABILITY = 80  # the oldest whose instructions the templates use
 
 # An SM has four partitions, each with its own warps and a quarter of the registers.
 _PARTITIONS = 4
@@ -70,6 +71,7 @@ class Target:
 _TYPICAL = {
     gpu.arch: gpu
     for gpu in (
+        Gpu("T4", "sm_75", 40, 64 * 1024, 1024, 1590, 320, 16 << 30),
         Gpu("A100", "sm_80", 108, 163 * 1024, 2048, 1410, 2039, 80 << 30),
         Gpu("A40", "sm_86", 84, 99 * 1024, 1536, 1740, 696, 48 << 30),
         Gpu("L40S", "sm_89", 142, 99 * 1024, 1536, 2520, 864, 48 << 30),

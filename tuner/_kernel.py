@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from tuner._plan import Plan
+from tuner._plan import EXTRAS, STRIDES, Plan
 from tuner._problem import Problem
 
 Knob: TypeAlias = int | str
@@ -53,4 +53,10 @@ class Kernel:
 def dense_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
     """A plan's symbols for operands with no padding, less their addresses."""
     names = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
-    return {name: getattr(problem, name) for name in names} | {"sm_count": sm_count, "cluster_sms": sm_count}
+    strides = problem.m * problem.k, problem.n * problem.k, problem.m * problem.out_n
+    return {
+        **{name: getattr(problem, name) for name in names},
+        **dict(zip(STRIDES, strides, strict=True)),
+        **dict.fromkeys(EXTRAS, 0),
+        **dict.fromkeys(("sm_count", "cluster_sms"), sm_count),
+    }

@@ -1,6 +1,7 @@
 """A launch as data, symbolic in the problem's sizes, so that an executor needs to know no family."""
 
 import operator
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -11,9 +12,14 @@ Symbols: TypeAlias = Mapping[str, int]
 
 # An argument that mentions one of these is that address plus an offset that mentions none.
 ADDRESSES = ("a", "b", "c", "workspace")
+# What else a call may bring. `alpha` and `beta` are the bits of floats, and the rest are addresses.
+EXTRAS = ("a_scale", "b_scale", "out_scale", "amax", "bias", "addend", "alpha", "beta")
+CALL_VALUES = (*ADDRESSES, *EXTRAS)
+# In elements, from one product of a batch to the next.
+STRIDES = ("stride_a", "stride_b", "stride_c")
 # `cluster_sms` is the SMs that the plan's clusters can fill at once. Until a kernel is loaded it stands at `sm_count`,
 # so the workspace may not depend on it, and a precondition that holds there must hold for fewer.
-SYMBOLS = ("m", "n", "k", "batch", "lda", "ldb", "ldc", "sm_count", "cluster_sms", *ADDRESSES)
+SYMBOLS = ("m", "n", "k", "batch", "lda", "ldb", "ldc", "sm_count", "cluster_sms", *CALL_VALUES, *STRIDES)
 OPERATORS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -32,6 +38,15 @@ def evaluate(expr: Expr, symbols: Symbols) -> int:
         return symbols[expr]
     name, left, right = expr
     return OPERATORS[name](evaluate(left, symbols), evaluate(right, symbols))
+
+
+def float_bits(value: float) -> int:
+    """Rounded to fp32."""
+    return int.from_bytes(struct.pack("<f", value), "little", signed=True)
+
+
+def bits_float(bits: int) -> float:
+    return float(struct.unpack("<f", struct.pack("<i", bits))[0])
 
 
 def mentions(expr: Expr, symbol: str) -> bool:

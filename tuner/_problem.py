@@ -3,25 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from tuner._errors import InputError, UnsupportedError
+from tuner._errors import InputError
+from tuner._formats import ELEMENT_BYTES, FAST, FP8, SCALE_BLOCK, parse_dtype, parse_epilogue, parse_scaling
 
 # Kernels index with 32-bit integers, and their last tile may hang over the edge.
 MAX_DIMENSION = 2**31 - 2**16
+MAX_BATCH = 65_535  # a side of the grid
 LAYOUTS = ("nt", "nn", "tn", "tt")
-ELEMENT_BYTES = {"bf16": 2, "fp16": 2}
-
-_DTYPE_SPELLINGS = {
-    "bf16": ("bfloat16", "bfloat"),
-    "fp16": ("float16", "half", "f16"),
-    "fp32": ("float32", "float", "f32", "single"),
-    "fp64": ("float64", "double", "f64"),
-    "tf32": (),
-    "e4m3": ("fp8", "float8_e4m3fn", "fp8_e4m3"),
-    "e5m2": ("float8_e5m2", "fp8_e5m2"),
-    "int8": ("i8", "s8"),
-    "int32": ("i32", "s32"),
-}
-_DTYPES = {spelling: name for name, others in _DTYPE_SPELLINGS.items() for spelling in (name, *others)}
 
 
 @dataclass(frozen=True)
@@ -29,6 +17,7 @@ class Problem:
     """With the GPU, the key under which a winner is stored.
 
     The layout's letters say whether A and B are stored transposed, so `nt` has B stored [N,K].
+    Under `gated_silu` N counts B's gate rows and its up rows, and C is half as wide.
     """
 
     m: int
@@ -40,6 +29,7 @@ class Problem:
     acc_dtype: str = "fp32"
     epilogue: str = "none"
     batch: int = 1
+    scaling: str = "none"
 
     @property
     def shape(self) -> str:
@@ -65,7 +55,47 @@ class Problem:
 
     @property
     def ldc(self) -> int:
-        return self.n
+        return self.out_n
+
+    @property
+    def out_n(self) -> int:
+        return self.n // 2 if self.is_gated else self.n
+
+    @property
+    def element_bytes(self) -> int:
+        return ELEMENT_BYTES[self.dtype]
+
+    @property
+    def out_bytes(self) -> int:
+        return ELEMENT_BYTES[self.out_dtype]
+
+    @property
+    def side_dtype(self) -> str:
+        """Of the bias and the addend: the output's, or under an fp8 output the one that it would have by default."""
+        return _usual_output(self.dtype, scaled=True) if self.out_dtype in FP8 else self.out_dtype
+
+    @property
+    def terms(self) -> frozenset[str]:
+        return frozenset(self.epilogue.split("+")) - {"none"}
+
+    @property
+    def is_gated(self) -> bool:
+        return "gated_silu" in self.epilogue
+
+    @property
+    def gated_multiple(self) -> int:
+        """What must divide a gated N. Kernels pair gate and up in eights, and give a tile's up rows one block scale."""
+        return SCALE_BLOCK if self.scaling == "block" else 16
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether anything but rounding comes between the sum and the output."""
+        return self.epilogue != "none" or self.scaling != "none" or self.out_dtype in FP8
+
+    @property
+    def promotes(self) -> bool:
+        """Whether the tensor cores' short sums are added up outside them, in fp32."""
+        return self.dtype in FP8 and self.acc_dtype != FAST
 
     @property
     def flops(self) -> int:
@@ -74,16 +104,50 @@ class Problem:
     @property
     def operand_bytes(self) -> tuple[int, int, int]:
         """The sizes of A, B and C."""
-        width, out_width = self.batch * ELEMENT_BYTES[self.dtype], self.batch * ELEMENT_BYTES[self.out_dtype]
-        return self.m * self.k * width, self.k * self.n * width, self.m * self.n * out_width
+        width, out_width = self.batch * self.element_bytes, self.batch * self.out_bytes
+        return self.m * self.k * width, self.k * self.n * width, self.m * self.out_n * out_width
+
+    @property
+    def scale_shapes(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Of the scales of A[M,K] and of B[K,N]."""
+        if self.scaling == "block":
+            depth = -(-self.k // SCALE_BLOCK)
+            return (self.m, depth), (depth, -(-self.n // SCALE_BLOCK))
+        return ((self.m, 1), (1, self.n)) if self.scaling == "row" else ((1, 1), (1, 1))
+
+    @property
+    def extra_bytes(self) -> dict[str, int]:
+        """The sizes of the other buffers that a call takes, by their names in a plan."""
+        (a_rows, a_columns), (b_rows, b_columns) = self.scale_shapes
+        side_bytes = ELEMENT_BYTES[self.side_dtype]
+        sizes = {
+            "a_scale": 4 * a_rows * a_columns * (self.scaling != "none"),
+            "b_scale": 4 * b_rows * b_columns * (self.scaling != "none"),
+            "out_scale": 4 * (self.out_dtype in FP8),
+            "amax": 4 * (self.out_dtype in FP8),
+            "bias": side_bytes * self.n * ("bias" in self.terms),
+            "addend": side_bytes * self.batch * self.m * self.n * ("beta" in self.terms),
+        }
+        return {name: size for name, size in sizes.items() if size}
+
+    @property
+    def variety(self) -> str:
+        """In words, how it differs from the usual product of its operands' type. Empty if in no way."""
+        remarks = {
+            f"to {self.out_dtype}": self.out_dtype != _usual_output(self.dtype, scaled=False),
+            f"{self.scaling} scales": self.scaling not in ("none", "tensor"),
+            "fast": self.acc_dtype == FAST,
+            f"with {self.epilogue}": self.epilogue != "none",
+            f"batch {self.batch}": self.batch != 1,
+        }
+        return " ".join(text for text, applies in remarks.items() if applies)
 
     def __str__(self) -> str:
-        extras = {
-            f" to {self.out_dtype}": self.out_dtype != self.dtype,
-            f" with {self.epilogue}": self.epilogue != "none",
-            f" batch {self.batch}": self.batch != 1,
-        }
-        return f"{self.shape} {self.dtype} {self.layout}" + "".join(text for text, shown in extras.items() if shown)
+        return f"{self.shape} {self.dtype} {self.layout} {self.variety}".rstrip()
+
+
+def _usual_output(dtype: str, *, scaled: bool) -> str:
+    return {"e4m3": "bf16", "e5m2": "bf16", "tf32": "fp32", "int8": "bf16" if scaled else "int32"}.get(dtype, dtype)
 
 
 def parse_shape(text: str) -> tuple[int, int, int]:
@@ -103,14 +167,6 @@ def parse_dimension(name: str, text: str) -> int:
     return int(text)
 
 
-def parse_dtype(text: str) -> str:
-    """The canonical name of a type, whether or not any kernel supports it."""
-    name = _DTYPES.get(re.sub(r"^(torch|numpy|np|jnp)\.", "", text.strip().lower()))
-    if name is None:
-        raise InputError(f"Unknown dtype {text[:40]!r}. Use {' or '.join(ELEMENT_BYTES)}.")
-    return name
-
-
 def parse_layout(text: str) -> str:
     layout = text.strip().lower()
     if layout not in LAYOUTS:
@@ -126,30 +182,21 @@ def make_problem(
     out_dtype: str | None = None,
     epilogue: str = "none",
     batch: int = 1,
+    scaling: str | None = None,
+    fast_accum: bool = False,
 ) -> Problem:
-    """Normalises the spellings. The result may still be one that `require_supported` refuses."""
+    """Normalises the spellings and fills in the defaults. `require_supported` may still refuse the result."""
+    dtype, epilogue = parse_dtype(dtype), parse_epilogue(epilogue)
+    scaling = scaling and parse_scaling(scaling)
+    scaled = scaling not in (None, "", "none") or epilogue != "none"
+    out_dtype = parse_dtype(out_dtype) if out_dtype else _usual_output(dtype, scaled=scaled)
     return Problem(
         *shape,
-        dtype=parse_dtype(dtype),
+        dtype=dtype,
         layout=parse_layout(layout),
-        out_dtype=parse_dtype(out_dtype or dtype),
-        epilogue=epilogue.strip().lower(),
+        out_dtype="fp32" if out_dtype == "tf32" else out_dtype,
+        acc_dtype=FAST if fast_accum else "int32" if dtype == "int8" else "fp32",
+        epilogue=epilogue,
         batch=batch,
+        scaling=scaling or ("tensor" if ELEMENT_BYTES.get(dtype) == 1 and out_dtype != "int32" else "none"),
     )
-
-
-def why_unsupported(problem: Problem) -> str | None:
-    if problem.dtype not in ELEMENT_BYTES:
-        return f"No kernel takes {problem.dtype} operands. Use {' or '.join(ELEMENT_BYTES)}."
-    if problem.out_dtype != problem.dtype:
-        return f"No kernel turns {problem.dtype} into {problem.out_dtype}. Use one type for both."
-    if problem.epilogue != "none":
-        return f"No kernel has the epilogue {problem.epilogue!r}. Use 'none'."
-    if problem.batch != 1:
-        return f"No kernel takes a batch of {problem.batch}. Use 1; if B is shared, fold it into M."
-    return None
-
-
-def require_supported(problem: Problem) -> None:
-    if reason := why_unsupported(problem):
-        raise UnsupportedError(reason)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from tuner._formats import FP8
 from tuner._hardware import Gpu
 from tuner._kernel import Resources, Variant
 from tuner._problem import Problem
@@ -76,17 +77,28 @@ class Timing:
 
 @dataclass(frozen=True)
 class Pick:
-    """One of the algorithms that cuBLASLt's heuristic offers; `rank` 0 is its first choice."""
+    """One of the algorithms that cuBLASLt's heuristic offers; `rank` 0 is its first choice.
+
+    With `separate_pass` cuBLASLt does only part of the problem, and an elementwise kernel does the rest.
+    """
 
     rank: int
     algorithm: bytes
     workspace_bytes: int
+    separate_pass: bool = False
+
+    def is_deployable(self, problem: Problem) -> bool:
+        """Whether one call of the library does all that our kernel does. It keeps no running maximum for fp8."""
+        return not self.separate_pass and problem.out_dtype not in FP8
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """For an fp8 output, `conversion_us` is the time of a kernel that only converts to it."""
+
     pick: Pick
     timing: Timing
+    conversion_us: float | None = None
 
 
 @dataclass(frozen=True)
@@ -132,15 +144,16 @@ class Result:
 
     @property
     def backend(self) -> Literal["kernel", "cublaslt"]:
-        """Which to deploy: cuBLASLt wherever it was the faster, by however little."""
-        return "cublaslt" if self.speedup and self.speedup < 1 else "kernel"
+        """Which to deploy: cuBLASLt wherever it was the faster, by however little, and can stand in."""
+        deployable = self.baseline and self.baseline.pick.is_deployable(self.problem)
+        return "cublaslt" if deployable and self.speedup and self.speedup < 1 else "kernel"
 
     def tflops(self, timing: Timing) -> float:
         return self.problem.flops / timing.time_us / 1e6
 
     def gbps(self, timing: Timing) -> float:
         """Counts each operand once, whatever the kernel really moved."""
-        return sum(self.problem.operand_bytes) / timing.time_us / 1e3
+        return sum((*self.problem.operand_bytes, *self.problem.extra_bytes.values())) / timing.time_us / 1e3
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

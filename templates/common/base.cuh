@@ -1,4 +1,5 @@
 // What every kernel needs. No toolkit header is included, so NVRTC alone can build the source.
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -25,3 +26,8 @@ DEVICE void await_previous_kernel() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+//% include "common/formats.cuh"
+//% include "common/extras.cuh"
+//% include "common/output.cuh"
+//% include "common/epilogue.cuh"

@@ -1,10 +1,10 @@
 // How a persistent grid shares out a product. Clusters take the first `whole` tiles in turn. The slices of K
 // in the other tiles, laid end to end, are cut into equal runs for the first `sharers` clusters.
 struct Schedule {
-  int M, N;
-  u32 rows, columns, slices, whole, sharers;
+  int M, N, K;
+  u32 batch, rows, columns, slices, whole, sharers;
 
-  DEVICE u32 shared_slices() const { return (rows * columns - whole) * slices; }
+  DEVICE u32 shared_slices() const { return (batch * rows * columns - whole) * slices; }
   DEVICE u32 run_start(u32 cluster) const { return (u64)shared_slices() * cluster / sharers; }
   DEVICE u32 cluster_of(u32 slice) const { return ((slice + 1ull) * sharers - 1) / shared_slices(); }
 };

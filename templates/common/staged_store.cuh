@@ -1,6 +1,7 @@
 // Writes C through shared memory, a chunk at a time: a warpgroup's 64 rows of the result by up to 64 of its
 // COLUMNS. Each of BUFFERS buffers holds a chunk the way up that C has it, in swizzled panels. TMA empties a buffer
 // while the warpgroup goes on; where C's rows are too unaligned for TMA, the warpgroup does so BY_HAND.
+// Columns count 16-bit words, each of which holds two elements of an fp8 output.
 template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAND> struct StagedStore {
   static constexpr int WIDTH = SWAPPED ? 128 : 2 * PANEL_COLUMNS;  // the bytes in a panel's row
   static constexpr int BUFFER_BYTES = 128 * (COLUMNS < 64 && !BY_HAND ? COLUMNS : 64), BYTES = BUFFERS * BUFFER_BYTES;
@@ -33,20 +34,20 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
     }
   }
 
-  static DEVICE void drain(const TensorMap& c, u32 buffer, int columns, int m, int n) {
+  static DEVICE void drain(const TensorMap& c, u32 buffer, int columns, int batch, int m, int n) {
     if (threadIdx.x % 128 != 0) return;
 #pragma unroll
     for (int column = 0; column < columns; column += PANEL_COLUMNS)
-      tma_store(c, buffer + 128 * column, n + (SWAPPED ? 0 : column), m + (SWAPPED ? column : 0));
+      tma_store(c, buffer + 128 * column, n + (SWAPPED ? 0 : column), m + (SWAPPED ? column : 0), batch);
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
   }
 
   // A warp takes every fourth row, and those all start on a 4-byte boundary or all miss it. If they miss it,
   // each lane's pair moves up by one, and the last lane takes the row's two ends.
-  static DEVICE void drain(const Output& c, u32 buffer, int columns, int m, int n) {
+  static DEVICE void drain(const Output& c, u32 buffer, int columns, int, int m, int n) {
     const int warp = threadIdx.x % 128 / 32;
     const int height = min(SWAPPED ? columns : 64, c.rows - m) - warp, width = min(SWAPPED ? 64 : columns, c.columns - n);
-    Element* to = c.data + (m + warp) * c.ld + n;
+    u16* to = (u16*)c.data + (m + warp) * c.ld + n;
     const int low = threadIdx.x % 32 * 2 + (u64)to / 2 % 2, high = (low + 1) % 64;
     const bool paired = low + 1 < width, alone = low + 1 == width, wraps = high == 0 && width > 0;
 #pragma unroll 1
@@ -69,7 +70,7 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
   }
 
   // `pairs` are the chunk's `columns` columns, rounded, and the first belongs at (m, n).
-  template <class C> DEVICE void store(const C& c, const u32* pairs, int columns, int group, int m, int n) {
+  template <class C> DEVICE void store(const C& c, const u32* pairs, int columns, int group, int batch, int m, int n) {
     const u32 buffer = base + next++ % BUFFERS * BUFFER_BYTES;
     wait<BUFFERS - 1>();
     if (!BY_HAND || BUFFERS == 1) warpgroup_sync(group);  // otherwise the last chunk's barrier showed this buffer empty
@@ -77,6 +78,6 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
     for (int column = 0; column < columns; column += 16) stage(buffer, column, pairs + column / 4, column + 8 < columns);
     if (!BY_HAND) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     warpgroup_sync(group);
-    drain(c, buffer, columns, m, n);
+    drain(c, buffer, columns, batch, m, n);
   }
 };

@@ -51,7 +51,7 @@ def test_a_spoiled_file_is_refused_by_name(bundle, pattern, spoil):
     ("change", "resign", "cause"),
     [
         (lambda manifest: manifest["entries"][0].update(k=1024), False, "has been altered"),
-        (lambda manifest: manifest.update(version=2), False, "newer bundle"),
+        (lambda manifest: manifest.update(version=3), False, "newer bundle"),
         (lambda manifest: manifest.update(format="other"), True, "not the manifest"),
         (lambda manifest: manifest["entries"][0].pop("kernel"), True, "malformed"),
         (lambda manifest: manifest["files"].update({"../x": ""}), True, "outside the bundle"),
@@ -61,6 +61,16 @@ def test_a_changed_manifest_is_refused_by_cause(bundle, change, resign, cause):
     edit_manifest(bundle, change, resign)
     with pytest.raises(BundleError, match=cause):
         read_bundle(bundle)
+
+
+def test_a_bundle_from_before_scales_reads_the_same(bundle):
+    def downgrade(manifest):
+        manifest["version"] = 1
+        for record in manifest["entries"]:
+            del record["scaling"], record["cublaslt"]["separate_pass"]
+
+    edit_manifest(bundle, downgrade, resign=True)
+    assert read_bundle(bundle) == ENTRIES
 
 
 @pytest.mark.parametrize("can_swap", [True, False])

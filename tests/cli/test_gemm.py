@@ -16,9 +16,10 @@ def test_a_dry_run_compiles_and_prunes_with_no_gpu_and_no_database(tmp_path, arc
     (run,) = tune_json(*DRY, "--arch", arch, "--trials", 4, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
     assert [run[key] for key in ("m", "n", "k", "dtype", "layout", "batch")] == [64, 512, 512, "bf16", "nt", 1]
     assert 1 <= len(run["candidates"]) <= 4
-    assert {c["family"] for c in run["candidates"]} == ({"mma", "wgmma", "skinny"} if arch == "sm_90a" else {"mma"})
+    families = {"sm_90a": {"mma", "wgmma", "skinny"}, "sm_75": {"simt"}}.get(arch, {"mma"})
+    assert {c["family"] for c in run["candidates"]} == families
     for candidate in run["candidates"]:
-        assert {"bm", "bn", "bk", "stages", "swizzle"} <= set(candidate["config"])
+        assert {"bm", "bn", "bk", *["stages", "swizzle"] * (arch != "sm_75")} <= set(candidate["config"])
         assert min(candidate["registers"], candidate["shared_bytes"]) > candidate["spill_bytes"] == 0
     assert run["pruned"]["shared_memory"] > 0
     assert list(tmp_path.iterdir()) == []
@@ -43,7 +44,8 @@ def test_each_distinct_shape_gets_one_result(tmp_path):
     [
         (["--shape", "0x1x1"], "at least 1"),
         (["--shape", "-1x1x1"], "M is -1"),
-        (["--dtype", "fp8"], "No kernel takes e4m3"),
+        (["--dtype", "fp8"], "e4m3 needs sm_89"),
+        (["--scaling", "column"], "tensor, row, block"),
         (["--layout", "xy"], "nt, nn, tn, tt"),
         (["--budget", "soon"], "Write 10s"),
         (["--budget", "0"], "above zero"),

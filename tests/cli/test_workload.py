@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import ROOT, tune, tune_json
 from tests.workloads.reading import CAPTURED
+from tests.workloads.test_traces import trace
 
 LLAMA = ROOT / "benchmarks/llama-8b.json"
 
@@ -20,13 +21,15 @@ def test_a_list_needs_no_gpu_and_makes_no_database(tmp_path):
 
 
 def test_a_list_says_what_has_no_kernel_and_reads_back_as_itself(tmp_path):
-    rows = tune_json("workload", CAPTURED / "cublaslt.log", "--list")
-    assert (rows[-1]["dtype"], rows[-1]["status"]) == ("e4m3", "unsupported")
+    log = (CAPTURED / "cublaslt.log").read_text()
+    (tmp_path / "log").write_text(log + trace(kind="R_64F"))
+    rows = tune_json("workload", tmp_path / "log", "--list")
+    assert [(row["dtype"], row["status"]) for row in rows[-2:]] == [("e4m3", "ok"), ("fp64", "unsupported")]
     (tmp_path / "saved").write_text(json.dumps(rows))
     assert tune_json("workload", tmp_path / "saved", "--list") == rows
-    text = tune("workload", CAPTURED / "cublaslt.log", "--list").stdout
-    assert "Problems: 33. Calls: 76." in text
-    assert "32x2048x1024 e4m3 nt to bf16: No kernel takes e4m3" in text
+    text = tune("workload", tmp_path / "log", "--list").stdout
+    assert "Problems: 34. Calls: 77." in text
+    assert "fp64 nt: No kernel takes fp64" in text
 
 
 def test_skipped_lines_are_listed_on_standard_error(tmp_path):
@@ -40,7 +43,7 @@ def test_skipped_lines_are_listed_on_standard_error(tmp_path):
         (["--tokens", "0"], "whole numbers from 1"),
         (["--tokens", "4,096"], "whole numbers from 1"),
         (["--tp", "3"], "does not divide"),
-        (["--dtype", "e4m3"], "No problem can be tuned"),
+        (["--dtype", "fp64"], "No problem can be tuned"),
         (["--devices", "some"], "0,1,3, or all"),
         (["--devices", "all", "--device", "0"], "Give one of them"),
         (["--scheduler", "tcp://127.0.0.1:port"], "is no address"),

@@ -12,6 +12,10 @@ int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
   int step, i, side;
   gt_problem p = gt_dense_problem(in[0], in[1], in[2], (gt_dtype)in[3], (gt_layout)in[4], (CUdeviceptr)in[5],
                                   (CUdeviceptr)in[6], (CUdeviceptr)in[7]);
+  p.out_dtype = (gt_dtype)in[12], p.scaling = (gt_scaling)in[13], p.epilogue = (int)in[14], p.fast_accum = (int)in[15];
+  p.batch = in[16], p.alpha = 0.5f, p.beta = -2;
+  p.a_scale = 256, p.b_scale = 512, p.out_scale = 768, p.amax = 1024, p.bias = 1280, p.addend = 1536;
+  gt_make_dense(&p);
   p.lda += in[8], p.ldb += in[9], p.ldc += in[10];
   gt_init_for_lookup(&context, gpu, sm_count);
   choice = gt_lookup(&context, &p);

@@ -14,16 +14,21 @@ from hypothesis import strategies as st
 from tests.entries import CARD, VENDOR, entry, make_bundle
 from tests.store.records import GPU
 from tests.support import ROOT, cuda_include, sample_configs
+from tests.varieties import VARIETIES
 from tuner._families import FAMILIES
+from tuner._formats import SCALINGS, TERMS
 from tuner._kernel import dense_symbols
-from tuner._plan import OPERATORS, Scalar, evaluate
+from tuner._plan import EXTRAS, OPERATORS, Scalar, evaluate
 from tuner._problem import LAYOUTS, make_problem
 from tuner._table import Card, Index
 
 WARNINGS = "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
 COMPILERS = {"c": ("cc", "-x", "c", "-std=c99"), "c++": ("c++", "-x", "c++", "-std=c++11")}
 ODD_CARD = Card('é "*/ ??/ \\\n#error 1', 16)
-DTYPES = "bf16", "fp16"
+DTYPES = "bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32", "int32"
+KINDS = [*({"dtype": dtype, "layout": layout} for dtype in DTYPES[:2] for layout in LAYOUTS), *VARIETIES.values()]
+# As probe.c sets them.
+EXTRA_VALUES = dict(zip(EXTRAS, (256, 512, 768, 1024, 1280, 1536, 0x3F000000, -0x40000000), strict=True))
 
 
 def two_steps(base):
@@ -37,10 +42,10 @@ def two_steps(base):
 
 def all_entries():
     families = itertools.cycle(FAMILIES)
-    for card, dtype, layout, m in itertools.product((CARD, ODD_CARD), DTYPES, LAYOUTS, (8, 24, 40, 128, 512)):
-        problem = make_problem((m, 256, 512), dtype, layout)
+    for card, kind, m in itertools.product((CARD, ODD_CARD), KINDS, (8, 24, 40, 128, 512)):
+        problem = make_problem((m, 256, 512), **kind)
         config = next(config for family in families for config in sample_configs(family, problem, GPU, 1))
-        made = entry(m, config, dtype=dtype, layout=layout, card=card, backend="cublaslt" if m == 40 else "kernel")
+        made = entry(m, config, card=card, backend="cublaslt" if m == 40 else "kernel", **kind)
         yield two_steps(made) if m == 128 else made
 
 
@@ -61,7 +66,7 @@ def probe(request, tmp_path_factory):
     function = ctypes.CDLL(str(folder / "probe.so")).probe
 
     def ask(card, numbers):
-        out = (ctypes.c_int64 * 512)()
+        out = (ctypes.c_int64 * 1024)()
         count = function(card.name.encode(), card.sm_count, (ctypes.c_int64 * len(numbers))(*numbers), out)
         return out[:count]
 
@@ -95,17 +100,19 @@ def mostly(usual, *others):
         mostly(256, 264),
         mostly(512, 8),
     ),
-    dtype=st.sampled_from(DTYPES),
-    layout=st.sampled_from(LAYOUTS),
+    kind=st.sampled_from(KINDS),
+    change=mostly(
+        {}, {"batch": 7}, {"fast_accum": True}, {"epilogue": "relu"}, {"out_dtype": "fp16"}, {"scaling": "row"}
+    ),
     offsets=st.tuples(*[mostly(0, 2, 16)] * 3),
     paddings=st.tuples(*[mostly(0, 1, 8, -8)] * 3),
 )
 def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
-    probe, card, shape, dtype, layout, offsets, paddings
+    probe, card, shape, kind, change, offsets, paddings
 ):
-    problem = make_problem(shape, dtype, layout)
+    problem = make_problem(shape, **kind | change)
     addresses = [(index + 1 << 40) + offset for index, offset in enumerate(offsets)]
-    operands = dict(zip("abc", addresses, strict=True))
+    operands = dict(zip("abc", addresses, strict=True)) | EXTRA_VALUES
     operands |= {f"ld{x}": getattr(problem, f"ld{x}") + padding for x, padding in zip("abc", paddings, strict=True)}
     found = INDEX.find(card, problem, operands)
 
@@ -121,11 +128,14 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
         )
     elif found.match == "exact" and not any(offsets + paddings):
         expected += [130101, VENDOR.pick.workspace_bytes, *struct.unpack("<8q", VENDOR.pick.algorithm)]
-    assert probe(card, [*shape, DTYPES.index(dtype), LAYOUTS.index(layout), *addresses, *paddings, 5 << 40]) == expected
+    numbers = [*shape, DTYPES.index(problem.dtype), LAYOUTS.index(problem.layout), *addresses, *paddings, 5 << 40]
+    numbers += DTYPES.index(problem.out_dtype), SCALINGS.index(problem.scaling)
+    numbers += sum(1 << TERMS.index(term) for term in problem.terms), problem.acc_dtype == "fast", problem.batch
+    assert probe(card, numbers) == expected
 
 
 def test_a_hostile_gpu_name_is_matched_as_text(probe):
-    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0])[0] == 2
+    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0, 0, 0, 0, 0, 1])[0] == 2
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)

@@ -1,13 +1,16 @@
 """Whatever passes the first pruning must have a plan that the driver will accept."""
 
 import json
+import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import sample_configs
+from tests.varieties import VARIETIES, varied
 from tuner._families import FAMILIES, Mma, Wgmma
+from tuner._formats import ELEMENT_BYTES
 from tuner._hardware import typical_gpu
 from tuner._kernel import dense_symbols
 from tuner._plan import Plan, TensorMap, evaluate, mentions
@@ -23,12 +26,11 @@ def gemm_step(plan):
 
 @st.composite
 def cases(draw):
-    family = draw(st.sampled_from(list(FAMILIES)))
-    unit = 8 if family == "gemv" else draw(st.sampled_from([1, 8]))
-    limits = {"skinny": 1024, "gemv": 32}.get(family, 20_000), 20_000, 20_000
+    unit, limits = draw(st.sampled_from([1, 16])), (draw(st.sampled_from([32, 1024, 9000])), 9000, 9000)
     shape = draw(st.tuples(*(st.integers(1, limit // unit).map(lambda x: x * unit) for limit in limits)))
-    layout = "nt" if family == "gemv" else draw(st.sampled_from(LAYOUTS))
-    problem = make_problem(shape, draw(st.sampled_from(["bf16", "fp16"])), layout)
+    plain = st.builds(make_problem, st.just(shape), st.sampled_from(["bf16", "fp16"]), st.sampled_from(LAYOUTS))
+    problem = draw(plain | st.builds(varied, st.sampled_from(list(VARIETIES)), st.just(shape)))
+    family = draw(st.sampled_from([name for name, family in FAMILIES.items() if not family.unsuited(problem, GPU)]))
     (config,) = sample_configs(family, problem, GPU, 1)
     return config, problem, dense_symbols(problem, draw(st.integers(8, 200))) | ADDRESSES
 
@@ -64,11 +66,13 @@ def test_the_grid_is_whole_clusters_and_covers_the_output(case):
     if isinstance(config, Wgmma):
         assert 0 < blocks <= symbols["cluster_sms"]
     else:
+        assert evaluate(step.grid[1], symbols) == problem.batch
         tiles = len(range(0, problem.m, config.bm)) * len(range(0, problem.n, config.bn))
         needed = tiles * getattr(config, "split", 1)
         assert needed <= blocks <= needed * getattr(config, "multicast", 1)
 
 
+@settings(max_examples=500)
 @given(cases())
 def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_workspace(case):
     config, problem, symbols = case
@@ -77,13 +81,15 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
     assert bool(maps) == (config.family in ("wgmma", "skinny"))
     free = symbols["workspace"]
     for operand, size, tensor_map in zip("abc", problem.operand_bytes, maps, strict=False):
-        assert 2 * tensor_map.box[0] == tensor_map.swizzle_bytes
-        assert 0 < evaluate(tensor_map.box[1], symbols) <= 256
-        address, stride, columns, rows = (
-            evaluate(x, symbols) for x in (tensor_map.address, *tensor_map.stride_bytes, *tensor_map.shape)
+        width, address = ELEMENT_BYTES[tensor_map.dtype], evaluate(tensor_map.address, symbols)
+        box, strides, (columns, *outer) = (
+            [evaluate(x, symbols) for x in part] for part in (tensor_map.box, tensor_map.stride_bytes, tensor_map.shape)
         )
-        assert address % 16 == stride % 16 == 0
-        assert stride == 2 * columns
+        assert width * box[0] == tensor_map.swizzle_bytes
+        assert all(0 < side <= 256 for side in box)
+        assert math.gcd(address, *strides) % 16 == 0
+        stride, rows = width * columns, math.prod(outer)
+        assert stride + sum((side - 1) * step for side, step in zip(outer, strides, strict=True)) == stride * rows
         if address == symbols[operand]:
             assert stride * rows == size
         else:

@@ -5,9 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tests.support import build_all, sample_configs
-from tuner._families import FAMILIES, Gemv, Mma, Skinny, Wgmma
+from tests.varieties import VARIETIES, varied
+from tuner._families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
 from tuner._hardware import ARCHITECTURES, typical_gpu
+from tuner._measure.elementwise import compile_pass, library_parts
+from tuner._measure.harness import compile_harness
 from tuner._problem import LAYOUTS, make_problem
+from tuner._support import why_unsupported
 
 HOPPER = typical_gpu("sm_90a")
 CHANGES = {
@@ -25,6 +29,9 @@ CHANGES = {
         "swap": [0], "multicast": [2],
     },
     Gemv(8, 16, 64, 4, 0): {"bm": [16], "bn": [8], "bk": [128], "warps": [8], "evict_first": [1]},
+    Simt(64, 32, 8, 4, 8): {
+        "bm": [32], "bn": [64], "bk": [16], "thread_m": [8], "thread_n": [4], "raster": [4], "max_registers": [96],
+    },
 }  # fmt: skip
 
 
@@ -38,13 +45,44 @@ def test_every_knob_changes_the_machine_code(base):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(520, 1000, 328), (521, 1001, 329)])
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gemv"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("gemv", "simt")])
 def test_sampled_configs_compile_in_every_layout(family, shape, layout):
     problem = make_problem(shape, "fp16" if layout[0] == "t" else "bf16", layout)
     assert build_all(sample_configs(family, problem, HOPPER, 3), problem, HOPPER)
 
 
+@pytest.mark.parametrize("name", VARIETIES)
+def test_every_variety_compiles_in_each_family_that_takes_it(name):
+    problem = varied(name, (24, 400, 400))
+    configs = [config for family in FAMILIES for config in sample_configs(family, problem, HOPPER, 1)]
+    assert build_all(configs, problem, HOPPER)
+
+
 @pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_architecture_has_a_kernel_for_each_type_that_it_supports(arch):
+    gpu, built = typical_gpu(arch), 0
+    for name in ("fp8 blocks gated", "int8 rows", "tf32", "fp32 batch", "everything"):
+        if not why_unsupported(problem := varied(name, (40, 128, 256)), gpu):
+            small = (
+                Mma(32, 32, 128 // problem.element_bytes, 16, 16)
+                if not Mma.unsuited(problem, gpu)
+                else Simt(32, 16, 8, 4, 4)
+            )
+            assert small.unsuited(problem, gpu) is None
+            built += len(build_all([small], problem, gpu))
+    assert built == {"sm_75": 2, "sm_80": 4, "sm_86": 4}.get(arch, 5)
+    assert compile_harness(gpu)
+
+
+@pytest.mark.parametrize("name", VARIETIES)
+def test_the_baselines_pass_compiles_for_whatever_cublaslt_leaves(name):
+    problem = varied(name, (24, 400, 400))
+    parts = [part for part in library_parts(problem) if part != problem]
+    assert all(compile_pass(problem, part, HOPPER)[0].startswith(b"\x7fELF") for part in parts)
+    assert parts or not problem.epilogue.endswith("silu")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES[1:])
 @pytest.mark.parametrize("shape", [(64, 68, 72), (33, 47, 66)])
 def test_mma_compiles_for_every_architecture_and_load_width(arch, shape):
     config = Mma(32, 32, 32, 16, 16, 3, 1, "xor", 8, 128)
@@ -52,7 +90,7 @@ def test_mma_compiles_for_every_architecture_and_load_width(arch, shape):
     assert kernel.cubin.startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", ARCHITECTURES[1:])
 def test_gemv_compiles_for_every_architecture(arch):
     (kernel,) = build_all([Gemv(16, 24, 64, 4)], make_problem((9, 47, 72), "fp16"), typical_gpu(arch))
     assert kernel.cubin.startswith(b"\x7fELF")

@@ -7,83 +7,94 @@ import itertools
 import sys
 
 import numpy as np
+import pytest
 
+from tests.gpu.numpy_gemm import Case, decode
 from tests.support import build_all, sample_configs
-from tuner._families import FAMILIES, Gemv, Mma, Skinny, Wgmma
+from tests.varieties import VARIETIES, varied
+from tuner._families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
 from tuner._gpu import context, device
 from tuner._gpu.driver import checked, cu
 from tuner._gpu.executor import LoadedPlan
 from tuner._kernel import dense_symbols
-from tuner._measure.harness import Harness, compile_harness
-from tuner._measure.tolerance import tolerance
-from tuner._plan import ADDRESSES, evaluate
+from tuner._measure.harness import POISON, Harness, compile_harness
+from tuner._measure.tolerance import make_data, tolerance
+from tuner._plan import CALL_VALUES, evaluate, float_bits
 from tuner._problem import LAYOUTS, make_problem
+from tuner._support import why_unsupported
 
 SHAPES = [(200, 264, 328), (21, 75, 72), (67, 35, 51), (66, 132, 50), (1, 1, 1)]
-NAN = 0x7FFF
 
 
-def to_bits(values, dtype):
-    if dtype == "fp16":
-        return values.astype(np.float16).view(np.uint16)
-    return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-
-
-def from_bits(bits, dtype):
-    values = bits.view(np.float16) if dtype == "fp16" else (bits.astype(np.uint32) << 16).view(np.float32)
-    return values.astype(np.float64)
-
-
-def upload(bits, padding):
-    """Pads every row but the last with NaN, and returns the address and the size."""
-    padded = np.pad(bits, ((0, 0), (0, padding)), constant_values=NAN).ravel()
-    data = np.ascontiguousarray(padded[: padded.size - padding])
+def upload(bits, padding=0):
+    """Pads every row but the last with poison, and returns the address and the size."""
+    rows = np.ascontiguousarray(bits).reshape(-1, bits.shape[-1]).view(np.uint8)
+    padded = np.pad(rows, ((0, 0), (0, padding * bits.itemsize)), constant_values=POISON).ravel()
+    data = np.ascontiguousarray(padded[: padded.size - padding * bits.itemsize])
     address = context.allocate(data.nbytes)
     checked(cu.cuMemcpyHtoD(address, data.ctypes.data, data.nbytes))
     checked(cu.cuCtxSynchronize())
     return address, data.nbytes
 
 
-def check(problem, padded_kernels, gpu, stream, harness):
-    rng = np.random.default_rng(0)
-    a, b = (
-        to_bits(rng.normal(size=shape), problem.dtype) for shape in ((problem.m, problem.k), (problem.k, problem.n))
-    )
-    exact = from_bits(a, problem.dtype) @ from_bits(b, problem.dtype)
-    stored = [x.T if letter == "t" else x for x, letter in zip((a, b), problem.layout, strict=True)]
+def place(problem, case, padding):
+    """The symbols of the inputs on the device."""
+    data, padded = make_data(problem), {"a": padding, "b": padding, "addend": padding}
+    symbols = {name: upload(bits, padded.get(name, 0))[0] for name, bits in case.inputs.items()}
+    for name, (_, rows, columns) in (
+        ("a", case.inputs["a"].shape),
+        ("b", case.inputs["b"].shape),
+        ("c", case.exact.shape),
+    ):
+        symbols |= {f"ld{name}": columns + padding, f"stride_{name}": rows * (columns + padding)}
+    return symbols | {"alpha": float_bits(data.alpha), "beta": float_bits(data.beta)}
 
-    expected = context.allocate(4 * exact.size)
-    harness.reference(problem, upload(stored[0], 0)[0], upload(stored[1], 0)[0], expected)
-    reference = np.frombuffer(stream.read(expected, 4 * exact.size), np.float32).reshape(exact.shape)
-    np.testing.assert_allclose(reference, exact, rtol=1e-6, atol=1e-9)
+
+def check(problem, padded_kernels, gpu, stream, harness):
+    case, bits = Case(problem), np.dtype(f"u{problem.out_bytes}")
+    product = context.allocate(4 * case.product.size)
+    harness.reference(problem, place(problem, case, 0), product)
+    reference = np.frombuffer(
+        stream.read(product, 4 * case.product.size), np.int32 if problem.out_dtype == "int32" else np.float32
+    )
+    np.testing.assert_allclose(reference, case.product.ravel(), rtol=1e-6, atol=1e-9)
 
     for kernel, padding in padded_kernels:
-        c, c_bytes = upload(np.full(exact.shape, NAN, np.uint16), padding)
-        symbols = dense_symbols(problem, gpu.sm_count)
-        symbols |= {ld: symbols[ld] + padding for ld in ("lda", "ldb", "ldc")}
-        symbols |= {"a": upload(stored[0], padding)[0], "b": upload(stored[1], padding)[0], "c": c}
+        c, c_bytes = upload(np.full(case.exact.shape, np.iinfo(bits).max, bits), padding)
+        symbols = dense_symbols(problem, gpu.sm_count) | place(problem, case, padding) | {"c": c}
         workspace_bytes = evaluate(kernel.plan.workspace_bytes, symbols)
         symbols["workspace"] = context.allocate(workspace_bytes) if workspace_bytes else 0
+        symbols["amax"] = upload(np.float32([0]))[0]
         bound = LoadedPlan(kernel.cubin, kernel.plan).bind(symbols)
         outputs = set()
         for _ in range(2):
-            bound.enqueue([symbols[name] for name in ADDRESSES], stream.handle)
+            bound.enqueue([symbols[name] for name in CALL_VALUES], stream.handle)
             outputs.add(stream.read(c, c_bytes))
-        label = f"{problem} {kernel.variant.config} padded by {padding}"
+        label = f"{problem} {kernel.variant.family} {kernel.variant.config} padded by {padding}"
         print(label, flush=True)
         assert len(outputs) == 1, f"{label} is not deterministic"
-        flat = np.pad(np.frombuffer(outputs.pop(), np.uint16), (0, padding), constant_values=NAN)
-        rows = flat.reshape(problem.m, problem.n + padding)
-        assert (rows[:, problem.n :] == NAN).all(), f"{label} wrote between the rows"
-        np.testing.assert_allclose(
-            from_bits(rows[:, : problem.n], problem.dtype), exact, *tolerance(problem), err_msg=label
-        )
+        flat = np.pad(np.frombuffer(outputs.pop(), bits), (0, padding), constant_values=np.iinfo(bits).max)
+        rows = flat.reshape(problem.batch, problem.m, problem.out_n + padding)
+        assert (rows[..., problem.out_n :] == np.iinfo(bits).max).all(), f"{label} wrote between the rows"
+        error = abs(decode(np.ascontiguousarray(rows[..., : problem.out_n]), problem.out_dtype) - case.exact)
+        relative, _, floor = tolerance(problem)
+        assert (error <= case.slack + relative * (abs(case.exact) + case.slack) + floor).all(), f"{label} is wrong"
+        if "amax" in problem.extra_bytes:
+            assert np.frombuffer(stream.read(symbols["amax"], 4), np.float32)[0] == pytest.approx(
+                case.amax, 0.01, 0.02
+            ), label
 
 
 def sampled(gpu):
     for index, (layout, shape) in enumerate(itertools.product(LAYOUTS, SHAPES)):
         problem = make_problem(shape, ["bf16", "fp16"][index % 2], layout)
         yield problem, [c for name in FAMILIES for c in sample_configs(name, problem, gpu, 1 if name == "mma" else 3)]
+
+
+def each_variety(gpu):
+    for name, shape in itertools.product(VARIETIES, [(24, 144, 400), (67, 35, 151)]):
+        if not why_unsupported(problem := varied(name, shape), gpu):
+            yield problem, [config for family in FAMILIES for config in sample_configs(family, problem, gpu, 1)]
 
 
 def each_protocol(gpu):
@@ -102,8 +113,14 @@ def each_protocol(gpu):
         ],
         (8, 201, 35): [Wgmma(64, 208, 16, 2, store_buffers=buffers) for buffers in (1, 2)],
     }
-    for shape, configs in cases.items():
-        problem = make_problem(shape)
+    varied_cases = {
+        varied("fp8 blocks", (24, 80, 400)): [Wgmma(64, 32, 128, 2), Skinny(24, 40, 128, 2)],
+        varied("to fp8", (8, 304, 40)): [Wgmma(64, 160, 16, 2, store_buffers=1)],
+        varied("fp32", (24, 40, 30)): [Simt(32, 32, 8, 4, 4)],
+    }
+    for problem, configs in ({make_problem(shape): configs for shape, configs in cases.items()} | varied_cases).items():
+        if why_unsupported(problem, gpu):
+            continue
         yield problem, [config for config in configs if config.unsuited(problem, gpu) is None]
 
 
@@ -121,4 +138,5 @@ def main(cases, paddings):
 
 
 if __name__ == "__main__":
-    main(*((each_protocol, [0]) if "--few" in sys.argv else (sampled, [0, 8])))
+    choices = {"--few": (each_protocol, [0]), "--varied": (each_variety, [0, 16])}
+    main(*(choices[sys.argv[1]] if sys.argv[1:] else (sampled, [0, 8])))

@@ -57,7 +57,7 @@ def _text(path):
 
 def test_bench_times_what_it_can_and_names_what_it_cannot(tmp_path, database):
     suite = tmp_path / "suite.csv"
-    suite.write_text("group,m,n,k,dtype\na,1,1,1,fp16\na,64,64,64,e4m3\na,999999,999999,64,bf16\nb,8,8,8,bf16\n")
+    suite.write_text("group,m,n,k,dtype\na,1,1,1,fp16\na,64,64,64,fp64\na,999999,999999,64,bf16\nb,8,8,8,bf16\n")
     rows = tune_json("bench", suite, "--group", "a", "--trials", 2, "--db", database)
     assert [row["status"] for row in rows] == ["ok", "unsupported", "unsupported"]
     assert rows[0]["time_us"] > 0

@@ -35,7 +35,7 @@ def test_the_cpp_example_runs_kernels_and_reports_the_rest(bundle, tmp_path):
 def test_the_pytorch_example_patches_a_model(bundle, tmp_path):
     pytest.importorskip("torch")
     assert "16x4096x4096: exact" in output(sys.executable, "-m", "examples.model", bundle, tmp_path / "missed.csv")
-    assert "missed,16,1000,4096,bf16,nt,1" in (tmp_path / "missed.csv").read_text()
+    assert "missed,16,1000,4096,bf16,nt," in (tmp_path / "missed.csv").read_text()
 
 
 def test_verify_passes_a_sound_entry_and_fails_a_slow_or_wrong_one(entries, tmp_path):

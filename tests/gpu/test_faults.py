@@ -19,7 +19,7 @@ FAULTS = """
   if (RASTER == 6 && leader) {
     u64 start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < 6000000000ull);
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < 8000000000ull);
   }
   if (RASTER == 7 && leader) ((Element*)b_data)[5] = 0x1234;
   if (RASTER == 8 && blockIdx.x == 3 && threadIdx.x == 7) ldc = 0;
@@ -53,6 +53,8 @@ def arguments(tmp_path, database, rasters):
         database,
         "--trials",
         20,
+        "--time-limit",  # a trap is slow to report while other tests share the card
+        "5s",
     )
 
 

@@ -139,15 +139,17 @@ def run_against_numpy(*wrapper, options=()):
     return done.stdout
 
 
-def test_kernels_and_the_reference_agree_with_numpy():
-    run_against_numpy()
+@pytest.mark.parametrize("options", [[], ["--varied"]], ids=["plain", "varied"])
+def test_kernels_and_the_reference_agree_with_numpy(options):
+    run_against_numpy(options=options)
 
 
 @pytest.mark.skipif(not which("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_memcheck_is_clean():
+@pytest.mark.parametrize("options", [[], ["--varied"]], ids=["plain", "varied"])
+def test_memcheck_is_clean(options):
     # The bindings probe for symbols that the driver may lack, which would count as API errors.
     output = run_against_numpy(
-        "compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--padding", "64"
+        "compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--padding", "64", options=options
     )
     assert "ERROR SUMMARY: 0 errors" in output
 

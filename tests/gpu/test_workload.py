@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 def test_a_workload_is_tuned_then_answered_from_the_database(tmp_path, database, gpu, place):
     if place:
         pytest.importorskip("distributed")
-    (tmp_path / "shapes").write_text("m,n,k,dtype,count\n16,512,512,bf16,3\n200,256,128,fp16,1\n8,8,8,e4m3,1\n")
+    (tmp_path / "shapes").write_text("m,n,k,dtype,count\n16,512,512,bf16,3\n200,256,128,fp16,1\n8,8,8,fp64,1\n")
     command = "workload", tmp_path / "shapes", "--trials", 4, "--db", database, *place
     rows = tune_json(*command)
     assert [(row["gpu"], row["status"], row["count"]) for row in rows] == [

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tuner._measure.tolerance import input_deviation, tolerance
+from tests.gpu.numpy_gemm import decode
+from tuner._measure.tolerance import make_data, tolerance
 from tuner._problem import MAX_DIMENSION, make_problem
 
 
@@ -18,11 +19,27 @@ def truncating_product(a, b):
 def test_honest_rounding_passes_and_one_dropped_product_does_not(k):
     rng = np.random.default_rng(0)
     a, b = (rng.normal(size=shape).astype(np.float16).astype(np.float64) for shape in ((32, k), (k, 32)))
-    rule = tolerance(make_problem((32, 32, k), "fp16"))
+    rule = tolerance(make_problem((32, 32, k), "fp16"))[:2]
     assert np.allclose(truncating_product(a, b).astype(np.float16), a @ b, *rule)
     assert not np.allclose((a[:, 1:] @ b[1:]).astype(np.float16), a @ b, *rule)
 
 
 def test_inputs_shrink_only_where_fp16_would_overflow():
-    assert input_deviation(make_problem((1, 1, 2**22))) == 1
-    assert 10 * input_deviation(make_problem((1, 1, MAX_DIMENSION))) ** 2 * MAX_DIMENSION**0.5 < 65504
+    assert make_data(make_problem((1, 1, 2**22))).deviation == 1
+    assert 10 * make_data(make_problem((1, 1, MAX_DIMENSION))).deviation ** 2 * MAX_DIMENSION**0.5 < 65504
+
+
+@pytest.mark.parametrize("k", [64, 4096, 32768])
+def test_fp32_sums_pass_and_inputs_rounded_to_tf32_do_not(k):
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=shape).astype(np.float32) for shape in ((32, k), (k, 32)))
+    exact, rule = a.astype(float) @ b.astype(float), tolerance(make_problem((32, 32, k), "fp32"))[:2]
+    total = np.zeros((32, 32), np.float32)
+    for column, row in zip(a.T, b, strict=True):
+        total = (total + np.outer(column.astype(float), row)).astype(np.float32)
+    assert np.allclose(total, exact, *rule)
+    assert not np.allclose(decode(a.view(np.uint32), "tf32") @ decode(b.view(np.uint32), "tf32"), exact, *rule)
+
+
+def test_int8_must_be_exact():
+    assert tolerance(make_problem((8, 8, 4096), "int8")) == (0, 0, 0)

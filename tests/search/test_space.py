@@ -17,7 +17,19 @@ def load(tmp_path, text, families=(), name="space.toml", encoding="utf-8"):
 def test_built_in_grids_give_every_knob():
     grids = load_space(DOMAINS, [])
     assert {grid.family for grid in grids} == set(FAMILIES)
-    assert all(set(grid.values) == set(DOMAINS[grid.family]) for grid in grids)
+    assert all(set(grid.for_width(2).values) == set(DOMAINS[grid.family]) for grid in grids)
+
+
+@pytest.mark.parametrize(("line", "depths"), [("bk_bytes = [128]", [128, 64, 32]), ("bk = [64]", [64, 64, 64])])
+def test_a_depth_in_bytes_suits_every_width_and_one_in_elements_stays(tmp_path, line, depths):
+    (grid,) = load(tmp_path, f"[wgmma]\n{line}")
+    assert [grid.for_width(width).values["bk"] for width in (1, 2, 4)] == [(depth,) for depth in depths]
+
+
+@pytest.mark.parametrize(("lines", "cause"), [("bk_bytes = [6]", "steps of 4"), ("bk = 8\nbk_bytes = 8", "Keep one")])
+def test_a_depth_that_cannot_be_meant_is_refused(tmp_path, lines, cause):
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, f"[mma]\n{lines}")
 
 
 def test_a_knob_left_out_takes_the_built_in_values(tmp_path):
@@ -95,4 +107,6 @@ def test_any_toml_is_a_space_or_a_clear_error(tmp_path, lines):
     except InputError as error:
         assert "space.toml" in str(error)
     else:
-        assert all(FAMILIES[grid.family](**next(grid.points())).bm in DOMAINS[grid.family]["bm"] for grid in grids)
+        assert all(
+            FAMILIES[grid.family](**next(grid.for_width(2).points())).bm in DOMAINS[grid.family]["bm"] for grid in grids
+        )

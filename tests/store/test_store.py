@@ -1,4 +1,5 @@
 import copy
+import lzma
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 from tests.store.records import BASELINE, GPU, PROBLEM, kernel, store_result, trial
 from tests.support import ROOT, sql
 from tuner._errors import InputError
+from tuner._problem import make_problem
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.schema import MIGRATIONS
@@ -182,3 +184,13 @@ def test_a_migration_that_fails_changes_nothing(database, next_release):
     with pytest.raises(ZeroDivisionError):
         store_result(database)
     assert database.read_bytes() == before
+
+
+def test_a_database_from_before_scales_keeps_its_winners_and_takes_scaled_ones(database):
+    database.write_bytes(lzma.decompress((ROOT / "benchmarks/recorded.db.xz").read_bytes()))
+    before = winners(database)
+    assert (len(before), sql(database, "PRAGMA user_version")) == (8, [(2,)])
+    scaled = [make_problem((8, 8, 8), "e4m3", scaling=scaling) for scaling in ("row", "block")]
+    added = [store_result(database, problem) for problem in scaled]
+    assert sorted(winners(database), key=repr) == sorted([*before, *added], key=repr)
+    assert sql(database, "PRAGMA foreign_key_check") == []

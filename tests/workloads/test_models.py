@@ -91,10 +91,10 @@ def test_latent_vectors_are_whole_on_every_rank(tmp_path):
 def test_gpt2_keeps_its_weights_the_other_way_round(tmp_path):
     config = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257, "n_inner": None}
     assert calls(read(tmp_path, config, Deployment([4]), dtype="half")) == {
-        "4x2304x768 fp16 nn": 12,
-        "4x768x768 fp16 nn": 12,
-        "4x3072x768 fp16 nn": 12,
-        "4x768x3072 fp16 nn": 12,
+        "4x2304x768 fp16 nn with bias": 12,
+        "4x768x768 fp16 nn with bias": 12,
+        "4x3072x768 fp16 nn with bias": 12,
+        "4x768x3072 fp16 nn with bias": 12,
         "4x50257x768 fp16 nt": 1,
     }
     assert "names no type" in "".join(read(tmp_path, config).notes)
@@ -107,6 +107,31 @@ def test_a_folder_with_a_nested_quantised_model_says_what_was_left_out(tmp_path)
     assert calls(workload)["64x6144x4096 fp16 nt"] == 32
     assert ["the vision tower"] in skipped(workload).values()
     assert "quantised ('awq')" in "".join(workload.notes)
+
+
+def compressed(kind, weights, inputs):
+    sides = {"weights": weights, "input_activations": inputs}
+    group = {name: side and {"num_bits": 8, "type": kind} | side for name, side in sides.items()}
+    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": group}}
+
+
+@pytest.mark.parametrize(
+    ("config", "kind"),
+    [
+        ({"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}, "e4m3 nt block scales"),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "e4m3 nt"),
+        ({"quant_method": "fp8", "weight_block_size": [32, 32]}, "bf16 nt"),
+        ({"quant_method": "fbgemm_fp8"}, "e4m3 nt row scales"),
+        ({"quant_method": "modelopt", "quant_algo": "FP8"}, "e4m3 nt"),
+        (compressed("int", {"strategy": "channel"}, {"strategy": "token"}), "int8 nt to bf16 row scales"),
+        (compressed("float", {"strategy": "tensor"}, {"strategy": "tensor"}), "e4m3 nt"),
+        (compressed("int", {"strategy": "channel"}, None), "bf16 nt"),
+        (compressed("int", {"strategy": "channel", "num_bits": 4}, {"strategy": "token"}), "bf16 nt"),
+    ],
+)
+def test_a_quantization_config_selects_the_type_of_all_but_the_head(tmp_path, config, kind):
+    found = calls(read(tmp_path, LLAMA | {"quantization_config": config}, Deployment([4])))
+    assert (found[f"4x6144x4096 {kind}"], found["4x128256x4096 bf16 nt"]) == (32, 1)
 
 
 @pytest.mark.parametrize("kind", sorted(ARCHITECTURES.keys() - {"gpt2", "qwen2_vl", "qwen2_5_vl"}))

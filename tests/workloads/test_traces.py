@@ -18,13 +18,21 @@ def trace(a="rows=8 cols=4", b="rows=8 cols=2", d="rows=4 cols=2", compute="tran
     )
 
 
+def fp8_trace(settings):
+    return trace(kind="R_8F_E4M3", d="type=R_16BF rows=4 cols=2", compute=f"transa=OP_T {settings}")
+
+
 def test_the_two_records_of_one_program_agree_with_it_and_with_each_other():
     log, ops = (calls(read_workload(CAPTURED / name)) for name in ("cublaslt.log", "tunableop_untuned0.csv"))
     assert sum(log.values()) == 76
-    assert log.keys() - ops.keys() == {"32x2048x1024 e4m3 nt to bf16"}
+    assert log.keys() - ops.keys() == {"32x2048x1024 e4m3 nt"}
     assert ops.keys() <= log.keys()
     # Gate and up of two layers on 4 prompts of 37 tokens; GPT-2's QKV, and the gradient of its head's weight.
-    assert (log["148x8192x2048 bf16 nt"], log["256x2304x768 fp16 nn"], log["50257x768x256 fp16 tn"]) == (4, 1, 1)
+    assert (log["148x8192x2048 bf16 nt"], log["256x2304x768 fp16 nn with bias"], log["50257x768x256 fp16 tn"]) == (
+        4,
+        1,
+        1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,12 +41,12 @@ def test_the_two_records_of_one_program_agree_with_it_and_with_each_other():
         (ROW, "816x16384x2048 bf16 nt"),
         (ROW + ",Gemm_Hipblaslt_-12,inf,{ a: 1, b: 2 }", "816x16384x2048 bf16 nt"),
         ('"gemmtunableop_half_nt"; "NT_1_2_3"', "2x1x3 fp16 tn"),
-        ("GemmTunableOp_tf32_TT,tt_1_2_3", "2x1x3 tf32 tt to fp32"),
-        ("GemmAndBiasTunableOp_Half_NN,nn_8_2_3_ld_8_3_8", "2x8x3 fp16 nn"),
+        ("GemmTunableOp_tf32_TT,tt_1_2_3", "2x1x3 tf32 tt"),
+        ("GemmAndBiasTunableOp_Half_NN,nn_8_2_3_ld_8_3_8", "2x8x3 fp16 nn with bias"),
         ("GemmStridedBatchedTunableOp_Float_NN,nn_64_9_7_B_12_ld_2304_7_64", "9x64x7 fp32 nn batch 12"),
         (
             "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_32_16_64_ld_64_64_32_rw_1_bias_None",
-            "16x32x64 e4m3 nt to bf16",
+            "16x32x64 e4m3 nt row scales",
         ),
     ],
 )
@@ -111,10 +119,15 @@ def test_a_log_counts_each_traced_call_once_among_other_output(tmp_path):
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        (trace(kind="R_32F").replace("COMPUTE_32F", "COMPUTE_32F_FAST_TF32"), "2x4x8 tf32 nt to fp32"),
-        (trace(kind="R_8I", d="type=R_32I rows=4 cols=2"), "2x4x8 int8 nt to int32"),
-        (trace(compute="transa=OP_T epilogue=EPILOGUE_GELU_BIAS biasPointer=0x1"), "2x4x8 fp16 nt with gelu_bias"),
+        (trace(kind="R_32F").replace("COMPUTE_32F", "COMPUTE_32F_FAST_TF32"), "2x4x8 tf32 nt"),
+        (trace(kind="R_8I", d="type=R_32I rows=4 cols=2"), "2x4x8 int8 nt"),
+        (trace(compute="transa=OP_T epilogue=EPILOGUE_GELU_BIAS biasPointer=0x1"), "2x4x8 fp16 nt with bias+gelu"),
         (trace(d="rows=4 cols=2 batchCount=3 stridedBatchOffset=8"), "2x4x8 fp16 nt batch 3"),
+        (trace(compute="transa=OP_T epilogue=EPILOGUE_RELU", beta="1"), "2x4x8 fp16 nt with beta+relu"),
+        (trace(compute="transa=OP_T epilogue=EPILOGUE_DGELU"), "2x4x8 fp16 nt with dgelu"),
+        (fp8_trace("fastAccumulationFlag=1"), "2x4x8 e4m3 nt fast"),
+        (fp8_trace("aScaleMode=OUTER_VEC_32F bScaleMode=OUTER_VEC_32F"), "2x4x8 e4m3 nt row scales"),
+        (fp8_trace("aScaleMode=BLK128x128_32F bScaleMode=VEC128_32F"), "2x4x8 e4m3 nt block scales"),
     ],
 )
 def test_logged_types_epilogues_and_batches(tmp_path, line, problem):
@@ -137,6 +150,7 @@ def test_logged_types_epilogues_and_batches(tmp_path, line, problem):
         (trace()[:130] + "\n" + trace(), "line 1: The call has no whole"),
         (trace().replace("[Trace]", "[Api]"), "CUBLASLT_LOG_LEVEL=2"),
         (trace(kind="R_4F_E2M1"), "Every row was skipped.*R_4F_E2M1"),
+        (fp8_trace("aScaleMode=VEC32_UE8M0 bScaleMode=VEC32_UE8M0"), "Every row was skipped.*VEC32_UE8M0"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_line_and_cause(tmp_path, text, cause):

@@ -65,9 +65,10 @@ def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Co
         if unsuited := family.unsuited(problem, target.gpu):
             pruned[unsuited.value] += grid.size
             continue
-        for knobs, rest in grid.grouped_by(family.tiling):
-            typical = family(**knobs)
-            if reason := typical.reject_tiling():
+        usual = {"bk": family.usual_bk(problem)}
+        for knobs, rest in grid.for_width(problem.element_bytes).grouped_by(family.tiling):
+            typical = family(**knobs, **usual)
+            if reason := typical.reject_tiling() or typical.misfits(problem):
                 pruned[reason.value] += rest.size
             else:
                 yield _Tiling(_tiling_estimate_us(typical, problem, target), knobs, rest)

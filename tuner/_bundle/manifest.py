@@ -13,7 +13,7 @@ from tuner._results import Pick
 from tuner._table import Card, Entry, Vendor
 
 FORMAT = "gemm-tuner-bundle"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 
 
@@ -76,11 +76,13 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
             "heuristic_rank": vendor.pick.rank,
             "algorithm": vendor.pick.algorithm.hex(),
             "workspace_bytes": vendor.pick.workspace_bytes,
+            "separate_pass": vendor.pick.separate_pass,
         },
     }
 
 
 def _entry(record: Mapping[str, Any], files: Mapping[str, bytes]) -> Entry:
+    record = {"scaling": "none", **record}  # version 1 has no scales
     ours, theirs = record["kernel"], record["cublaslt"]
     kernel = Kernel(
         variant=Variant(ours["family"], tuple(ours["config"].items()), ours["template_hash"]),
@@ -93,7 +95,8 @@ def _entry(record: Mapping[str, Any], files: Mapping[str, bytes]) -> Entry:
     )
     vendor = None
     if theirs:
-        pick = Pick(theirs["heuristic_rank"], bytes.fromhex(theirs["algorithm"]), theirs["workspace_bytes"])
+        algorithm, separate_pass = bytes.fromhex(theirs["algorithm"]), theirs.get("separate_pass", False)
+        pick = Pick(theirs["heuristic_rank"], algorithm, theirs["workspace_bytes"], separate_pass)
         vendor = Vendor(theirs["version"], pick, theirs["time_us"])
     return Entry(
         card=Card(record["gpu"], record["sm_count"]),

@@ -9,7 +9,7 @@ from tuner._campaign.campaign import Row
 class Gain(NamedTuple):
     """Sums of calls times time, over the `covered` calls that have both times.
 
-    `deployed_us` takes the faster of the two for each problem, as a bundle does. `group` is None for the whole.
+    `deployed_us` takes what a bundle would run. `group` is None for the whole.
     """
 
     group: str | None
@@ -29,15 +29,15 @@ def predict(rows: Sequence[Row]) -> list[Gain]:
 def _gain(rows: Sequence[Row], group: str | None) -> Gain:
     counts = [row.demand.calls if group is None else row.demand.groups[group] for row in rows]
     timed = [
-        (calls, row.result.baseline.timing.time_us, row.result.best.timing.time_us)
+        (calls, row.result.baseline.timing.time_us, row.result.best.timing.time_us, row.result.backend)
         for calls, row in zip(counts, rows, strict=True)
         if row.result and row.result.baseline
     ]
     return Gain(
         group,
         sum(counts),
-        sum(calls for calls, _, _ in timed),
-        sum(calls * theirs for calls, theirs, _ in timed),
-        sum(calls * ours for calls, _, ours in timed),
-        sum(calls * min(ours, theirs) for calls, theirs, ours in timed),
+        sum(calls for calls, *_ in timed),
+        sum(calls * theirs for calls, theirs, *_ in timed),
+        sum(calls * ours for calls, _, ours, _ in timed),
+        sum(calls * (ours if backend == "kernel" else theirs) for calls, theirs, ours, backend in timed),
     )

@@ -70,16 +70,30 @@ problem_options = _all_of(
     click.option(
         "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
     ),
-    click.option("--dtype", default="bf16", metavar="TYPE", help="Of A and B: bf16 (default) or fp16."),
-    click.option("--out-dtype", metavar="TYPE", help="Of C. It must be the same as --dtype."),
+    click.option(
+        "--dtype",
+        default="bf16",
+        metavar="TYPE",
+        help="Of A and B: bf16 (default), fp16, e4m3, e5m2, int8, tf32 or fp32.",
+    ),
+    click.option(
+        "--out-dtype", metavar="TYPE", help="Of C: bf16, fp16, fp32, e4m3, e5m2 or int32. Default: by --dtype."
+    ),
     click.option(
         "--layout",
         default="nt",
         metavar="XY",
         help="Whether A and B are stored transposed: nt (default, as nn.Linear), nn, tn or tt.",
     ),
-    click.option("--epilogue", default="none", metavar="NAME", help="It must be none."),
-    click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="It must be 1."),
+    click.option(
+        "--epilogue",
+        default="none",
+        metavar="TERMS",
+        help="Any of alpha, beta and bias, and one of relu, gelu, silu and gated_silu, joined by +.",
+    ),
+    click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="Products in a strided batch."),
+    click.option("--scaling", metavar="KIND", help="Of 8-bit operands: tensor (fp8's default), row or block."),
+    click.option("--fast-accum", is_flag=True, help="Let the tensor cores sum fp8 products with fewer bits than fp32."),
 )
 
 _steering_options = _all_of(
@@ -91,7 +105,9 @@ _steering_options = _all_of(
     ),
     click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
     click.option("--no-history", is_flag=True, help="Do not learn from stored or shipped searches."),
-    click.option("--family", "families", multiple=True, metavar="NAME", help="mma, wgmma, skinny or gemv. Repeatable."),
+    click.option(
+        "--family", "families", multiple=True, metavar="NAME", help="mma, wgmma, skinny, gemv or simt. Repeatable."
+    ),
     click.option(
         "--space",
         type=click.Path(path_type=Path),

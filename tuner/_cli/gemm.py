@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @problem_options
 @search_options()
 @click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
-@click.option("--arch", metavar="ARCH", help="For --dry-run: sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120.")
+@click.option("--arch", metavar="ARCH", help="For --dry-run: sm_75, sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120.")
 @database_option
 @json_option
 def gemm(
@@ -34,6 +34,8 @@ def gemm(
     layout: str,
     epilogue: str,
     batch: int,
+    scaling: str | None,
+    fast_accum: bool,
     retune: bool,
     device: int,
     dry_run: bool,
@@ -48,11 +50,22 @@ def gemm(
     Examples:
       tune gemm --shape 16x4096x4096
       tune gemm --shape 4096x4096x4096 --dtype fp16 --layout nn --budget 30s
+      tune gemm --shape 16384x3072x768 --epilogue bias+gelu --out-dtype e4m3
+      tune gemm --shape 64x2112x7168 --dtype e4m3 --scaling block
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
-    from tuner._problem import require_supported
+    from tuner._support import require_supported
 
-    problems = make_problems(shapes, dtype=dtype, layout=layout, out_dtype=out_dtype, epilogue=epilogue, batch=batch)
+    problems = make_problems(
+        shapes,
+        dtype=dtype,
+        layout=layout,
+        out_dtype=out_dtype,
+        epilogue=epilogue,
+        batch=batch,
+        scaling=scaling,
+        fast_accum=fast_accum,
+    )
     for problem in problems:
         require_supported(problem)
     if arch and not dry_run:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tuner._bundle.folder import read_bundle
 from tuner._errors import InputError
-from tuner._problem import parse_dtype, parse_layout, parse_shape
+from tuner._formats import parse_dtype
+from tuner._problem import parse_layout, parse_shape
 from tuner._results import Result
 from tuner._store.connection import reading
 from tuner._store.reader import Reader

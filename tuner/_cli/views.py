@@ -35,7 +35,26 @@ def verdict(result: Result) -> str:
     if result.speedup is None:
         return f"{time}; cuBLASLt could not run it"
     standing = "a tie" if abs(result.speedup - 1) < TIE else "faster" if result.speedup > 1 else "slower"
-    return f"{time}, {result.speedup:.2f}x tuned cuBLASLt ({standing})"
+    return f"{time}, {result.speedup:.2f}x tuned {_baseline_name(result)} ({standing})"
+
+
+def _baseline_name(result: Result) -> str:
+    return "cuBLASLt + pass" if result.baseline and result.baseline.pick.separate_pass else "cuBLASLt"
+
+
+def _print_baseline_kind(result: Result) -> None:
+    if result.baseline and result.baseline.pick.separate_pass:
+        print_text("cuBLASLt cannot do all of this, so its time includes one elementwise kernel that does the rest.")
+    elif result.baseline and result.problem.is_fused:
+        print_text("cuBLASLt does all of this in its own fused kernel.")
+    if result.baseline and result.baseline.conversion_us:
+        print_text(f"A separate conversion to {result.problem.out_dtype} takes {result.baseline.conversion_us:.2f} us.")
+
+
+def print_pass_note(results: Iterable[Result | None]) -> None:
+    """For a table made with `times`."""
+    if any(result and result.baseline and result.baseline.pick.separate_pass for result in results):
+        print_text("+ With one elementwise kernel, for the part that cuBLASLt cannot do.")
 
 
 def print_result(result: Result, stale: bool) -> None:
@@ -59,6 +78,7 @@ def print_result(result: Result, stale: bool) -> None:
     print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
     for rank, finalist in enumerate(finalists, 1):
         print_text(f"{rank}: {knobs(finalist.variant.config)}")
+    _print_baseline_kind(result)
     if result.search.runners_up and result.search.run_id != result.run_id:
         print_text("The winner and cuBLASLt were timed again since the search; the others were not.")
     print_text(f"Compiled {sum(result.search.trials.values()):,}: {describe_counts(result.search.trials)}")
@@ -109,7 +129,7 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
         print_text(f"{name} ({arch}, {sms} SMs)")
         rows = [
             [
-                result.problem.shape,
+                f"{result.problem.shape} {result.problem.variety}".rstrip(),
                 result.problem.dtype,
                 result.problem.layout,
                 *times(result),
@@ -118,6 +138,7 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
             for result, stale in group
         ]
         print_table(("shape", "dtype", "layout", *TIMES, ""), rows)
+    print_pass_note(result for result, _ in winners)
     if any(stale for _, stale in winners):
         print_text(f"* Stale. {_STALE}")
     if any(result.protocol.l2 == "warm" for result, _ in winners):
@@ -128,6 +149,7 @@ def print_bench_rows(rows: Sequence["BenchRow"], gpu: str) -> None:
     print_text(gpu)
     cells = [[row.row.group, str(row.row.problem), *(times(row.result) if row.result else ["not run"])] for row in rows]
     print_table(("group", "shape", *TIMES), cells)
+    print_pass_note(row.result for row in rows)
     for row in rows:
         if row.reason:
             print_text(f"Not run, {row.row.problem}: {row.reason}")
@@ -142,7 +164,9 @@ def print_group_summaries(summaries: Iterable["GroupSummary"], *, stderr: bool) 
 
 
 def times(result: Result) -> list[str]:
-    baseline = [f"{result.baseline.timing.time_us:.2f}", f"{result.speedup:.2f}"] if result.baseline else ["-", "-"]
+    baseline = ["-", "-"]
+    if theirs := result.baseline:
+        baseline = [f"{'+ ' * theirs.pick.separate_pass}{theirs.timing.time_us:.2f}", f"{result.speedup:.2f}"]
     return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
 
 

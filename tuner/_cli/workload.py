@@ -106,7 +106,7 @@ def workload(
 
 
 def _require_something_to_tune(found: "Workload") -> None:
-    from tuner._problem import why_unsupported
+    from tuner._support import why_unsupported
 
     reasons = [why_unsupported(demand.problem) for demand in found.demands]
     if all(reasons):
@@ -118,7 +118,7 @@ def _tune_here(job: "Job", device: int) -> list["Row"]:
 
     from tuner._campaign.one_gpu import tune_workload
     from tuner._cli.progress import ProgressDisplay
-    from tuner._problem import why_unsupported
+    from tuner._support import why_unsupported
     from tuner._tuning.tuner import open_tuner
 
     def report(row: "Row", left: int) -> None:

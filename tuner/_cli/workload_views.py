@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from tuner._cli.views import TIMES, print_json, print_table, print_text, times, verdict
-from tuner._problem import why_unsupported
+from tuner._cli.views import TIMES, print_json, print_pass_note, print_table, print_text, times, verdict
+from tuner._support import why_unsupported
 from tuner._workloads.workload import Demand, Skipped, Workload
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ def print_rows(rows: Sequence["Row"], as_json: bool) -> None:
                 for row in own
             ]
             print_table(("shape", "calls", *TIMES), cells)
+            print_pass_note(row.result for row in own)
             _print_reasons("Not run,", [(row.demand, row.reason) for row in own])
         _print_gain(own, stderr=as_json)
 

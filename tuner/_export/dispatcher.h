@@ -7,7 +7,8 @@
  *   switch (gt_gemm(&context, &p, workspace, workspace_bytes, stream)) { ... }
  *   gt_destroy(&context);
  *
- * Everything is row-major: C[m,n] = A[m,k] B[k,n]. C may not overlap A or B.
+ * Everything is row-major: C[m,n] = activation(alpha (a_scale A[m,k]) (b_scale B[k,n]) + beta addend + bias).
+ * C may be the addend itself, and overlaps no other input.
  */
 #ifndef GEMM_TUNER_H
 #define GEMM_TUNER_H
@@ -26,7 +27,11 @@ typedef enum {
   GT_DRIVER_ERROR
 } gt_status;
 
-typedef enum { GT_BF16, GT_FP16 } gt_dtype;
+typedef enum { GT_BF16, GT_FP16, GT_E4M3, GT_E5M2, GT_INT8, GT_TF32, GT_FP32, GT_INT32 } gt_dtype;
+/* The scales are fp32: one each; [m] and [n]; or [ceil(k/128), m] and [ceil(n/128), ceil(k/128)]. */
+typedef enum { GT_SCALING_NONE, GT_SCALING_TENSOR, GT_SCALING_ROW, GT_SCALING_BLOCK } gt_scaling;
+/* The terms of an epilogue, to be joined with |. GT_GATED_SILU makes C n/2 wide. */
+enum { GT_ALPHA = 1, GT_BETA = 2, GT_BIAS = 4, GT_RELU = 8, GT_GELU = 16, GT_SILU = 32, GT_GATED_SILU = 64 };
 /* Whether A and B are stored transposed. GT_NT has B stored [n,k], as the weight of a linear layer is. */
 typedef enum { GT_NT, GT_NN, GT_TN, GT_TT } gt_layout;
 typedef enum { GT_MATCH_MISS, GT_MATCH_NEAREST, GT_MATCH_EXACT } gt_match;
@@ -38,6 +43,14 @@ typedef struct {
   gt_layout layout;
   CUdeviceptr a, b, c;
   int64_t lda, ldb, ldc; /* elements from one stored row to the next */
+  gt_dtype out_dtype;
+  gt_scaling scaling;
+  int epilogue, fast_accum;
+  int64_t batch, stride_a, stride_b, stride_c; /* elements from one product to the next */
+  float alpha, beta;
+  CUdeviceptr bias, addend;     /* the addend has C's strides */
+  CUdeviceptr a_scale, b_scale; /* a null tensor scale is 1 */
+  CUdeviceptr out_scale, amax;  /* one fp32 each, for an fp8 output; either may be null */
 } gt_problem;
 
 typedef struct {
@@ -57,7 +70,8 @@ typedef struct {
 /* An expression is an index into gt__nodes. An operator's operands are expressions, and a symbol's number is `left`. */
 enum { GT__NUMBER, GT__SYMBOL, GT__ADD, GT__SUB, GT__MUL, GT__DIV, GT__CEIL_DIV, GT__MIN, GT__MAX };
 enum { GT__M, GT__N, GT__K, GT__BATCH, GT__LDA, GT__LDB, GT__LDC, GT__SM_COUNT, GT__CLUSTER_SMS,
-       GT__A, GT__B, GT__C, GT__WORKSPACE, GT__SYMBOLS };
+       GT__A, GT__B, GT__C, GT__WORKSPACE, GT__A_SCALE, GT__B_SCALE, GT__OUT_SCALE, GT__AMAX, GT__BIAS,
+       GT__ADDEND, GT__ALPHA, GT__BETA, GT__STRIDE_A, GT__STRIDE_B, GT__STRIDE_C, GT__SYMBOLS };
 enum { GT__I32, GT__I64, GT__POINTER, GT__TENSOR_MAP };
 #define GT__MAX_RANK 5
 
@@ -75,8 +89,8 @@ typedef struct { const uint64_t* cubin; int first_step, steps, first_preconditio
 typedef struct { const char* name; int sm_count; } gt__card;
 typedef struct {
   int card;
-  int64_t m, n, k;
-  int dtype, layout, kernel; /* the kernel is -1 where cuBLASLt won */
+  int64_t m, n, k, batch;
+  int dtype, out_dtype, scaling, epilogue, fast_accum, layout, kernel; /* the kernel is -1 where cuBLASLt won */
   uint64_t algorithm[8];
   size_t cublaslt_version, cublaslt_workspace_bytes;
 } gt__entry;
@@ -93,13 +107,26 @@ typedef struct {
 
 /* ---- Choosing: no driver call. ---- */
 
+/* Sets the leading dimensions and strides for operands with no padding. Call it after changing the epilogue. */
+static inline void gt_make_dense(gt_problem* p) {
+  p->lda = p->layout == GT_TN || p->layout == GT_TT ? p->m : p->k;
+  p->ldb = p->layout == GT_NN || p->layout == GT_TN ? p->n : p->k;
+  p->ldc = p->epilogue & GT_GATED_SILU ? p->n / 2 : p->n;
+  p->stride_a = (int64_t)((uint64_t)p->m * (uint64_t)p->k), p->stride_b = (int64_t)((uint64_t)p->n * (uint64_t)p->k);
+  p->stride_c = (int64_t)((uint64_t)p->m * (uint64_t)p->ldc);
+}
+
+/* One product with no epilogue. fp8 gets tensor scaling and a bf16 output, int8 an int32 one, and tf32 an fp32 one. */
 static inline gt_problem gt_dense_problem(int64_t m, int64_t n, int64_t k, gt_dtype dtype, gt_layout layout,
                                           CUdeviceptr a, CUdeviceptr b, CUdeviceptr c) {
+  const int fp8 = dtype == GT_E4M3 || dtype == GT_E5M2;
   gt_problem p;
+  memset(&p, 0, sizeof p);
   p.m = m, p.n = n, p.k = k, p.dtype = dtype, p.layout = layout, p.a = a, p.b = b, p.c = c;
-  p.lda = layout == GT_TN || layout == GT_TT ? m : k;
-  p.ldb = layout == GT_NN || layout == GT_TN ? n : k;
-  p.ldc = n;
+  p.out_dtype = fp8 ? GT_BF16 : dtype == GT_INT8 ? GT_INT32 : dtype == GT_TF32 ? GT_FP32 : dtype;
+  p.scaling = fp8 ? GT_SCALING_TENSOR : GT_SCALING_NONE;
+  p.batch = 1, p.alpha = p.beta = 1;
+  gt_make_dense(&p);
   return p;
 }
 
@@ -131,12 +158,23 @@ static inline int64_t gt__evaluate(int expression, const int64_t* symbols) {
   }
 }
 
+static inline int64_t gt__bits(float value) {
+  int32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
 static inline void gt__bind(int64_t* symbols, const gt_context* context, const gt_problem* p, CUdeviceptr workspace) {
-  symbols[GT__M] = p->m, symbols[GT__N] = p->n, symbols[GT__K] = p->k, symbols[GT__BATCH] = 1;
+  symbols[GT__M] = p->m, symbols[GT__N] = p->n, symbols[GT__K] = p->k, symbols[GT__BATCH] = p->batch;
   symbols[GT__LDA] = p->lda, symbols[GT__LDB] = p->ldb, symbols[GT__LDC] = p->ldc;
   symbols[GT__A] = (int64_t)p->a, symbols[GT__B] = (int64_t)p->b, symbols[GT__C] = (int64_t)p->c;
   symbols[GT__SM_COUNT] = symbols[GT__CLUSTER_SMS] = context->sm_count;
   symbols[GT__WORKSPACE] = (int64_t)workspace;
+  symbols[GT__A_SCALE] = (int64_t)p->a_scale, symbols[GT__B_SCALE] = (int64_t)p->b_scale;
+  symbols[GT__OUT_SCALE] = (int64_t)p->out_scale, symbols[GT__AMAX] = (int64_t)p->amax;
+  symbols[GT__BIAS] = (int64_t)p->bias, symbols[GT__ADDEND] = (int64_t)p->addend;
+  symbols[GT__ALPHA] = gt__bits(p->alpha), symbols[GT__BETA] = gt__bits(p->beta);
+  symbols[GT__STRIDE_A] = p->stride_a, symbols[GT__STRIDE_B] = p->stride_b, symbols[GT__STRIDE_C] = p->stride_c;
 }
 
 /* Preconditions bound each symbol before any arithmetic uses it, so they are tried in order. */
@@ -155,9 +193,16 @@ static inline int gt__is_nearer(int64_t tuned, int64_t other, int64_t m) {
   return near < far || (near == far && tuned > other);
 }
 
+static inline int gt__is_as_tuned(const gt_problem* p) {
+  gt_problem dense = *p;
+  gt_make_dense(&dense);
+  if (p->batch > 1 && (p->stride_a != dense.stride_a || p->stride_b != dense.stride_b || p->stride_c != dense.stride_c)) return 0;
+  return p->lda == dense.lda && p->ldb == dense.ldb && p->ldc == dense.ldc &&
+         (p->a | p->b | p->c | p->bias | p->addend | p->a_scale | p->b_scale) % 256 == 0;
+}
+
 /* The exact entry; else the nearest tuned M within a factor of GT_MAX_M_RATIO whose kernel admits the operands. */
 static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p) {
-  const gt_problem dense = gt_dense_problem(p->m, p->n, p->k, p->dtype, p->layout, 0, 0, 0);
   const gt__entry* best;
   int64_t symbols[GT__SYMBOLS];
   gt_choice choice;
@@ -168,7 +213,8 @@ static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p
   for (i = 0; i < GT__ENTRIES; ++i) {
     const gt__entry* e = &gt__entries[i];
     if (e->n != p->n || e->k != p->k || e->card != context->card) continue;
-    if (e->dtype != (int)p->dtype || e->layout != (int)p->layout) continue;
+    if (e->dtype != (int)p->dtype || e->layout != (int)p->layout || e->out_dtype != (int)p->out_dtype) continue;
+    if (e->scaling != (int)p->scaling || e->epilogue != p->epilogue || e->fast_accum != !!p->fast_accum || e->batch != p->batch) continue;
     if (p->m < 1 || p->m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * p->m) continue;
     if (choice.entry >= 0 && !gt__is_nearer(e->m, choice.tuned_m, p->m)) continue;
     if (e->kernel >= 0 && !gt__admits(&gt__kernels[e->kernel], symbols)) continue;
@@ -180,8 +226,7 @@ static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p
   choice.use_cublaslt = best->kernel < 0;
   if (best->kernel >= 0) {
     choice.workspace_bytes = (size_t)gt__evaluate(gt__kernels[best->kernel].workspace_bytes, symbols);
-  } else if (best->m == p->m && p->lda == dense.lda && p->ldb == dense.ldb && p->ldc == dense.ldc &&
-             (p->a | p->b | p->c) % 256 == 0) {
+  } else if (best->m == p->m && gt__is_as_tuned(p)) {
     choice.cublaslt_algorithm = best->algorithm;
     choice.cublaslt_version = best->cublaslt_version;
     choice.workspace_bytes = best->cublaslt_workspace_bytes;
@@ -294,11 +339,17 @@ static inline gt_status gt_init(gt_context* context) {
   return result == CUDA_SUCCESS ? GT_SUCCESS : GT_DRIVER_ERROR;
 }
 
+static inline CUtensorMapDataType gt__map_type(int dtype) {
+  if (dtype == GT_BF16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  if (dtype == GT_FP16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  return dtype == GT_TF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
+
 static inline CUresult gt__encode(CUtensorMap* map, const gt__argument* argument, const gt__value* value) {
   const cuuint32_t ones[GT__MAX_RANK] = {1, 1, 1, 1, 1};
   const int width = argument->swizzle_bytes;
   return cuTensorMapEncodeTiled(
-      map, argument->dtype == GT_FP16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+      map, gt__map_type(argument->dtype),
       (cuuint32_t)argument->rank, (void*)(uintptr_t)value->value, value->shape, value->stride_bytes, value->box, ones,
       CU_TENSOR_MAP_INTERLEAVE_NONE,
       width == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B,
@@ -344,11 +395,20 @@ static inline gt_status gt_gemm(const gt_context* context, const gt_problem* p, 
   gt_problem dense;
   gt_choice choice;
   int i;
-  if (!context || !p || p->m < 0 || p->n < 0 || p->k < 0) return GT_INVALID_ARGUMENT;
-  if (p->m == 0 || p->n == 0) return GT_SUCCESS;
-  dense = gt_dense_problem(p->m, p->n, p->k, p->dtype, p->layout, 0, 0, 0);
+  if (!context || !p || p->m < 0 || p->n < 0 || p->k < 0 || p->batch < 0) return GT_INVALID_ARGUMENT;
+  if (p->m == 0 || p->n == 0 || p->batch == 0) return GT_SUCCESS;
+  dense = *p;
+  gt_make_dense(&dense);
   if (p->lda < dense.lda || p->ldb < dense.ldb || p->ldc < dense.ldc) return GT_INVALID_ARGUMENT;
   if (!p->c || (p->k > 0 && (!p->a || !p->b))) return GT_INVALID_ARGUMENT;
+  if ((p->epilogue & GT_BIAS && !p->bias) || (p->epilogue & GT_BETA && p->beta != 0 && !p->addend)) return GT_INVALID_ARGUMENT;
+  if (p->scaling > GT_SCALING_TENSOR && (!p->a_scale || !p->b_scale)) return GT_INVALID_ARGUMENT;
+  if (p->batch > 1 && p->stride_c < dense.ldc) return GT_INVALID_ARGUMENT;
+  /* A value that the key does not ask for would be passed over in silence. */
+  if ((!(p->epilogue & GT_ALPHA) && p->alpha != 1) || (!(p->epilogue & GT_BIAS) && p->bias) || (!(p->epilogue & GT_BETA) && p->addend))
+    return GT_INVALID_ARGUMENT;
+  if (p->scaling == GT_SCALING_NONE && (p->a_scale || p->b_scale)) return GT_INVALID_ARGUMENT;
+  if (p->out_dtype != GT_E4M3 && p->out_dtype != GT_E5M2 && (p->out_scale || p->amax)) return GT_INVALID_ARGUMENT;
   choice = gt_lookup(context, p);
   if (choice.match == GT_MATCH_MISS) return GT_MISS;
   if (choice.use_cublaslt) return GT_USE_CUBLASLT;

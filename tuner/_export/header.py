@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tuner._errors import InputError
+from tuner._formats import ELEMENT_BYTES, FAST, SCALINGS, TERMS
 from tuner._kernel import Kernel
 from tuner._plan import OPERATORS, SYMBOLS, Expr, Scalar, Step, TensorMap
-from tuner._problem import ELEMENT_BYTES, LAYOUTS
+from tuner._problem import LAYOUTS
 from tuner._table import MAX_M_RATIO, Entry
 
 HEADER = "gemm_tuner.h"
@@ -66,8 +67,11 @@ class _Tables:
         self._add(
             "entry",
             self._once("card", card, _string(card[0]), card[1]),
-            *_numbers(problem.m, problem.n, problem.k),
-            _name("GT_", problem.dtype, list(ELEMENT_BYTES)),
+            *_numbers(problem.m, problem.n, problem.k, problem.batch),
+            *(_name("GT_", dtype, list(ELEMENT_BYTES)) for dtype in (problem.dtype, problem.out_dtype)),
+            _name("GT_SCALING_", problem.scaling, SCALINGS),
+            " | ".join(_name("GT_", term, TERMS) for term in sorted(problem.terms)) or 0,
+            int(problem.acc_dtype == FAST),
             _name("GT_", problem.layout, LAYOUTS),
             -1 if vendor else self._kernel(entry.kernel),
             _words(vendor.pick.algorithm) if vendor else [],

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, TypeAlias
 
+from tuner._families.constants import problem_constants
 from tuner._families.cost import Work
-from tuner._families.launch import vector
-from tuner._hardware import Gpu
+from tuner._formats import SCALE_BLOCK
+from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
 from tuner._kernel import Knob
 from tuner._plan import Plan
 from tuner._problem import Problem
 
 Domains: TypeAlias = Mapping[str, Sequence[Knob]]
-
-_PTX_TYPES = {"bf16": "bf16", "fp16": "f16"}
 
 
 class Reason(StrEnum):
@@ -23,6 +22,7 @@ class Reason(StrEnum):
 
     # Before compiling
     ARCHITECTURE = "architecture"
+    DTYPE = "dtype"
     PROBLEM_SHAPE = "problem_shape"
     ALIGNMENT = "alignment"
     DIVISIBILITY = "divisibility"
@@ -65,6 +65,12 @@ class Config(ABC):
     def knobs(self) -> tuple[tuple[str, Knob], ...]:
         return tuple(vars(self).items())
 
+    @classmethod
+    def usual_bk(cls, problem: Problem) -> int:
+        """As many bytes as the default has of 16-bit operands."""
+        default: int = vars(cls)["bk"]
+        return 2 * default // problem.element_bytes
+
     @staticmethod
     def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
         """Why no config of this family will do, if that is so."""
@@ -73,6 +79,10 @@ class Config(ABC):
     @abstractmethod
     def reject_tiling(self) -> Reason | None:
         """Why the template can take no config with these `tiling` knobs. The methods below assume that it can."""
+
+    def misfits(self, problem: Problem) -> Reason | None:
+        """Why none with these `tiling` knobs suits the problem's types. It only spares `reject` many calls."""
+        return None
 
     @abstractmethod
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
@@ -97,12 +107,17 @@ class Config(ABC):
         return self
 
     def constants(self, problem: Problem) -> dict[str, Knob]:
-        common: dict[str, Knob] = {
-            "in_type": _PTX_TYPES[problem.dtype],
-            "out_type": _PTX_TYPES[problem.out_dtype],
-            "a_mn_major": int(problem.a_mn_major),
-            "b_mn_major": int(problem.b_mn_major),
-            "c_vector": vector(problem.n),
-            "shared_bytes": self.footprint(problem).shared_bytes,
-        }
-        return dict(self.knobs) | common | self.derived_constants(problem)
+        shared_bytes = {"shared_bytes": self.footprint(problem).shared_bytes}
+        return dict(self.knobs) | problem_constants(problem) | shared_bytes | self.derived_constants(problem)
+
+
+def without_tensor_cores(problem: Problem, gpu: Gpu) -> Reason | None:
+    """Why a family that uses them cannot take the problem."""
+    if gpu.capability < TENSOR_CORE_CAPABILITY:
+        return Reason.ARCHITECTURE
+    return Reason.DTYPE if problem.dtype == "fp32" else None
+
+
+def scales_fit(problem: Problem, bk: int, columns: int | None) -> bool:
+    """Block scales need slices of whole blocks. Any `columns` of B that share a scale must lie within one block."""
+    return problem.scaling != "block" or (bk % SCALE_BLOCK == 0 and SCALE_BLOCK % (columns or 1) == 0)

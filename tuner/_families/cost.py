@@ -31,7 +31,7 @@ class Work(NamedTuple):
     """What one block asks of an SM."""
 
     blocks: int
-    # A step is 16 of K.
+    # A step is 32 bytes of K.
     steps: int
     step_cycles: float
     step_bytes: int
@@ -54,7 +54,8 @@ def usable_sms(gpu: Gpu, cluster: int) -> int:
 
 def roofline_us(problem: Problem, gpu: Gpu) -> float:
     """For no config in particular: enough to say which of two problems takes the longer."""
-    flops_per_us = (4096 if gpu.capability >= 90 else 2048) * gpu.sm_count * gpu.clock_mhz * _LOADED_CLOCK
+    per_cycle = 256 if problem.dtype == "fp32" else (8192 if gpu.capability >= 90 else 4096) // problem.element_bytes
+    flops_per_us = per_cycle * gpu.sm_count * gpu.clock_mhz * _LOADED_CLOCK
     bytes_per_us = gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY
     return _LAUNCH_US + _LATENCY_US + max(problem.flops / flops_per_us, sum(problem.operand_bytes) / bytes_per_us)
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.config import Config, Domains, Footprint, Reason, without_tensor_cores
 from tuner._families.cost import Work
-from tuner._families.launch import CHUNK, aligned, plain_plan, tile_count
+from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, tile_count, whole_vectors
+from tuner._families.repack import Repack
+from tuner._families.words import words_plan
 from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
-from tuner._plan import Plan, Precondition
+from tuner._plan import Plan
 from tuner._problem import Problem
 
 # Every block reads all of A for a few rows of B, so a taller A would be most of the traffic.
@@ -35,9 +37,13 @@ class Gemv(Config):
 
     @staticmethod
     def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+        if reason := without_tensor_cores(problem, gpu):
+            return reason
+        if problem.scaling == "block":
+            return Reason.DTYPE
         if problem.m > _MAX_M or problem.a_mn_major or problem.b_mn_major:
             return Reason.PROBLEM_SHAPE
-        return Reason.ALIGNMENT if problem.k % CHUNK else None
+        return Reason.ALIGNMENT if problem.k * problem.element_bytes % CHUNK_BYTES else None
 
     @property
     def _patches(self) -> int:
@@ -47,22 +53,24 @@ class Gemv(Config):
         return Reason.DIVISIBILITY if self.bm % 8 or self.bn % 8 else None
 
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        return Reason.DIVISIBILITY if self.bk % 32 else None
+        uneven = self.bk * problem.element_bytes % (2 * STEP_BYTES) or (problem.is_gated and self.bn % 16)
+        return Reason.DIVISIBILITY if uneven else None
 
     def footprint(self, problem: Problem) -> Footprint:
-        in_flight = (self.bm + self.bn) * self.bk // 64
+        in_flight = (self.bm + self.bn) * self.bk * problem.element_bytes // 128
         registers = in_flight * 5 // 4 + 4 * self._patches + 16
         return Footprint(32 * self.warps, self.warps * self._patches * 512, registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         rows = min(self.bm, problem.m) + self.bn
+        turn_steps = self.bk * self.warps * problem.element_bytes // STEP_BYTES
         return Work(
-            blocks=ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
-            steps=ceil_div(problem.k, self.bk * self.warps) * self.bk * self.warps // 16,
+            blocks=problem.batch * ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
+            steps=ceil_div(problem.k, self.bk * self.warps) * turn_steps,
             step_cycles=rows / 2,
             step_bytes=32 * rows,
             step_l2_bytes=32 * (self.bn + min(self.bm, problem.m) / 2),  # L1 catches some of A
-            steps_in_flight=self.bk * self.warps / 16 * 0.7,
+            steps_in_flight=turn_steps * 0.7,
             tile_cycles=200,
             handicap=1.08 if self.evict_first else 1.12,
         )
@@ -72,6 +80,8 @@ class Gemv(Config):
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
-        blocks = tile_count(self.bm, self.bn)
-        rules = *aligned(problem, "a", CHUNK), *aligned(problem, "b", CHUNK), Precondition("k", multiple_of=CHUNK)
-        return plain_plan(problem, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=rules)
+        blocks, chunk = tile_count(self.bm, self.bn), CHUNK_BYTES // problem.element_bytes
+        rules = *whole_vectors(problem, "a", chunk), *whole_vectors(problem, "b", chunk)
+        return words_plan(
+            Repack(problem, ""), gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=rules
+        )

@@ -1,12 +1,14 @@
 """The rules of TMA and wgmma, for the families that use them."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tuner._families.config import Reason
-from tuner._families.launch import stored_shape
-from tuner._families.repack import LINE, Repack, Source
+from tuner._families.config import Reason, scales_fit, without_tensor_cores
+from tuner._families.launch import STEP_BYTES, stored_shape
+from tuner._families.repack import LINE_BYTES, Repack, as_multiplied
+from tuner._formats import ELEMENT_BYTES
 from tuner._hardware import HOPPER, Gpu
 from tuner._plan import Expr, TensorMap
 from tuner._problem import Problem
@@ -16,17 +18,25 @@ BARRIER_BYTES = 16  # for each stage
 MAX_CLUSTER = 8
 _MAX_BOX = 256
 _SIDES = {"a": "m", "b": "n"}
-_REPACK_MEMORY_SHARE = 1 / 32
+_GATED_ROWS = 16  # eight of the gate, then eight of up
 _MERGED_READS = 1.5  # neighbouring SMs that read a line at the same time often share one request
 _STRADDLING_COST = 2.5  # of a row of a box that lies across two cache lines
 
 
 def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-    return None if gpu.arch == HOPPER else Reason.ARCHITECTURE
+    return without_tensor_cores(problem, gpu) if gpu.arch == HOPPER else Reason.ARCHITECTURE
 
 
-def too_large(repack: Repack, gpu: Gpu) -> bool:
-    return repack.copied_bytes > gpu.memory_bytes * _REPACK_MEMORY_SHARE
+def takes(problem: Problem, bk: int, columns: int, swap: int) -> bool:
+    """Whether wgmma has this many columns for the type, and they fit any block scales."""
+    exists = problem.dtype != "int8" or columns <= 24 or columns % 16 == 0
+    return exists and scales_fit(problem, bk, None if swap else columns)
+
+
+def promotion_registers(problem: Problem, slabs: int, columns: int, swap: int) -> int:
+    """For the tensor cores' short sums, and the block scales in hand and on their way."""
+    scales = 2 * slabs + (columns // 4 if swap else 1)
+    return problem.promotes * columns // 2 + (problem.scaling == "block") * (2 * scales + 2)
 
 
 class PanelTile(NamedTuple):
@@ -34,63 +44,90 @@ class PanelTile(NamedTuple):
 
     side: int
     depth: int
+    element_bytes: int
     mn_major: bool
+    gated: bool
     width_bytes: int
     sharers: int
 
     @property
     def bytes(self) -> int:
-        return 2 * self.side * self.depth
+        return self.element_bytes * self.side * self.depth
 
     @property
     def rows(self) -> int:
         return self.depth if self.mn_major else self.side
 
     def tensor_map(self, repack: Repack, operand: str) -> TensorMap:
+        source, problem = repack.source(operand), repack.seen
         rows: Expr = self.rows // self.sharers
         if not self.mn_major:
             rows = "min", rows, _SIDES[operand]
-        return panel_map(repack.problem, operand, repack.source(operand), self.width_bytes, rows)
+        outer = [Dimension(stored_shape(problem, operand)[1], source.ld, rows)]
+        if self.gated:
+            outer = [
+                Dimension(8, source.ld, 8),
+                Dimension(2, ("mul", source.ld, ("div", "n", 2)), 2),
+                Dimension(("div", "n", _GATED_ROWS), ("mul", source.ld, 8), ("div", rows, _GATED_ROWS)),
+            ]
+        outer += batch_dimension(problem, source.stride)
+        return panel_map(problem.dtype, source.address, source.columns, self.width_bytes, outer, self.element_bytes)
 
     def fetch_cost(self, repack: Repack, operand: str, peers: int, readers: int) -> float:
-        """What 16 of K ask of L2, in bytes, when `readers` blocks want them and groups of `peers` multicast."""
-        straddles = operand not in repack.operands and getattr(repack.problem, f"ld{operand}") % LINE
+        """What a step asks of L2, in bytes, when `readers` blocks want them and groups of `peers` multicast."""
+        row_bytes = getattr(repack.problem, f"ld{operand}") * self.element_bytes
+        straddles = operand not in repack.operands and row_bytes % LINE_BYTES
         narrow = 1 + (128 / self.width_bytes - 1) / 3
         side: int = self.side if self.mn_major else min(self.side, getattr(repack.problem, _SIDES[operand]))
         return 32 * side * narrow * (_STRADDLING_COST if straddles else 1) / max(peers, min(readers, _MERGED_READS))
 
 
 @lru_cache(maxsize=4096)
-def panel_tile(side: int, depth: int, mn_major: bool, swizzle: str, sharers: int = 1) -> PanelTile:
+def panel_tile(problem: Problem, operand: str, side: int, depth: int, swizzle: str, sharers: int = 1) -> PanelTile:
     """With the widest panels, up to `swizzle`, that fit its contiguous dimension."""
-    width_bytes = math.gcd(SWIZZLE_BYTES[swizzle], 2 * (side if mn_major else depth))
-    return PanelTile(side, depth, mn_major, width_bytes, sharers)
+    mn_major, width = getattr(as_multiplied(problem), f"{operand}_mn_major"), problem.element_bytes
+    width_bytes = math.gcd(SWIZZLE_BYTES[swizzle], width * (side if mn_major else depth))
+    return PanelTile(side, depth, width, mn_major, operand == "b" and problem.is_gated, width_bytes, sharers)
 
 
 def share_a_stage(*tiles: PanelTile) -> bool:
-    """Whether each is whole panels that start on a swizzle pattern, and each sharer fetches whole eights of rows."""
+    """Whether each is whole panels that start on a swizzle pattern, and each sharer fetches whole groups of rows."""
     pattern_bytes = 8 * max(tile.width_bytes for tile in tiles)
     return all(
-        tile.depth % 16 == 0
+        tile.depth * tile.element_bytes % STEP_BYTES == 0
         and tile.width_bytes >= 32
         and tile.bytes % pattern_bytes == 0
-        and tile.rows % (8 * tile.sharers) == 0
+        and tile.rows % ((_GATED_ROWS if tile.gated else 8) * tile.sharers) == 0
         and tile.rows // tile.sharers <= _MAX_BOX
         for tile in tiles
     )
 
 
-def panel_map(problem: Problem, operand: str, source: Source, width_bytes: int, rows: Expr) -> TensorMap:
+class Dimension(NamedTuple):
+    """One of a tensor map's, other than the contiguous one."""
+
+    size: Expr
+    stride: Expr
+    box: Expr
+
+
+def batch_dimension(problem: Problem, stride: Expr) -> list[Dimension]:
+    return [Dimension("batch", stride, 1)] if problem.batch > 1 else []
+
+
+def panel_map(
+    dtype: str, address: Expr, columns: Expr, width_bytes: int, outer: Sequence[Dimension], stride_unit_bytes: int
+) -> TensorMap:
     return TensorMap(
-        dtype=problem.out_dtype if operand == "c" else problem.dtype,
-        address=source.address,
-        shape=(source.columns, stored_shape(problem, operand)[1]),
-        stride_bytes=(("mul", source.ld, 2),),
-        box=(width_bytes // 2, rows),
+        dtype=dtype,
+        address=address,
+        shape=(columns, *(dimension.size for dimension in outer)),
+        stride_bytes=tuple(("mul", dimension.stride, stride_unit_bytes) for dimension in outer),
+        box=(width_bytes // ELEMENT_BYTES[dtype], *(dimension.box for dimension in outer)),
         swizzle_bytes=width_bytes,
     )
 
 
 def step_cycles(slabs: int, width: int, loaded_rows: int) -> float:
-    """For 16 of K: the tensor cores' time, or that of shared memory, which moves four such rows a cycle."""
+    """For one step: the tensor cores' time, or that of shared memory, which moves four such rows a cycle."""
     return max(slabs * width / 2, (slabs * (64 + width) + 0.75 * loaded_rows) / 4)

@@ -4,52 +4,68 @@ import math
 from collections.abc import Iterable
 
 from tuner._hardware import Gpu
-from tuner._plan import Expr, Plan, Precondition, Scalar, Step, TensorMap
-from tuner._problem import ELEMENT_BYTES, MAX_DIMENSION, Problem
+from tuner._plan import EXTRAS, STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
+from tuner._problem import MAX_BATCH, MAX_DIMENSION, Problem
 
-CHUNK = 8  # elements in 16 bytes
+CHUNK_BYTES = 16  # the widest access
+STEP_BYTES = 32  # of K, in one instruction of the tensor cores
 MAX_COUNT = 2**31 - 1
 SIZES = (Scalar("i32", "m"), Scalar("i32", "n"), Scalar("i32", "k"))
 OUTPUT = (Scalar("pointer", "c"), Scalar("i64", "ldc"))
-_PLAIN_ARGUMENTS = (*(Scalar("pointer", x) for x in "abc"), *SIZES, *(Scalar("i64", f"ld{x}") for x in "abc"))
-_MAX_STRIDE = 2**38  # in elements, inside TMA's 2^40 bytes
+_MAX_STRIDE_BYTES = 2**39  # inside TMA's 2^40
 
 
-def stored_shape(problem: Problem, operand: str) -> tuple[str, str]:
-    """The symbols of an operand's dimensions, contiguous one first."""
+def stored_shape(problem: Problem, operand: str) -> tuple[Expr, Expr]:
+    """An operand's dimensions, contiguous one first."""
     if operand == "a":
         return ("m", "k") if problem.a_mn_major else ("k", "m")
     if operand == "b":
         return ("n", "k") if problem.b_mn_major else ("k", "n")
-    return "n", "m"
+    return ("div", "n", 2) if problem.is_gated else "n", "m"
 
 
 def tile_count(rows: int, columns: int) -> Expr:
     return "mul", ("ceil_div", "m", rows), ("ceil_div", "n", columns)
 
 
-def vector(ld: int) -> int:
+def vector(ld: int, element_bytes: int) -> int:
     """The widest access, in elements, that every row's alignment allows."""
-    return math.gcd(ld, CHUNK)
+    return math.gcd(ld, CHUNK_BYTES // element_bytes)
 
 
-def aligned(problem: Problem, operand: str, elements: int) -> tuple[Precondition, ...]:
+def aligned(problem: Problem, operand: str, elements: int) -> list[Precondition]:
     """Every row of the operand starts on a multiple of this many elements, and no two rows overlap."""
-    width = ELEMENT_BYTES[problem.out_dtype if operand == "c" else problem.dtype]
-    return (
+    width = problem.out_bytes if operand == "c" else problem.element_bytes
+    rules = [
         Precondition(operand, multiple_of=elements * width),
-        Precondition(f"ld{operand}", multiple_of=elements, maximum=_MAX_STRIDE),
+        Precondition(f"ld{operand}", multiple_of=elements, maximum=_MAX_STRIDE_BYTES // width),
         Precondition(("sub", f"ld{operand}", stored_shape(problem, operand)[0])),
-    )
+    ]
+    if problem.batch > 1:
+        rules.append(Precondition(f"stride_{operand}", elements, minimum=1, maximum=_MAX_STRIDE_BYTES // width))
+    return rules
 
 
-def output_aligned(problem: Problem) -> tuple[Precondition, ...]:
-    """C's rows start and end on whole vectors."""
-    return *aligned(problem, "c", vector(problem.n)), Precondition("n", multiple_of=vector(problem.n))
+def whole_vectors(problem: Problem, operand: str, elements: int) -> list[Precondition]:
+    """Its rows end on a multiple of this many elements too."""
+    return [*aligned(problem, operand, elements), Precondition(stored_shape(problem, operand)[0], multiple_of=elements)]
+
+
+def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list[Scalar]:
+    """For EXTRA_PARAMETERS in common/extras.cuh. Those that the kernel will not read are zeros."""
+    if not problem.is_fused and problem.batch == 1:
+        return []
+    used = {*problem.extra_bytes, *problem.terms}
+    return [
+        *(Scalar("i32" if name in ("alpha", "beta") else "pointer", name if name in used else 0) for name in EXTRAS),
+        Scalar("i32", "batch"),
+        *(Scalar("i64", stride) for stride in strides),
+    ]
 
 
 def step(
     entry: str,
+    problem: Problem,
     gpu: Gpu,
     *,
     blocks: Expr,
@@ -57,31 +73,32 @@ def step(
     arguments: Iterable[Scalar | TensorMap],
     cluster: int = 1,
     shared_bytes: int = 0,
+    persistent: bool = False,
+    strides: Iterable[Expr] = STRIDES,
 ) -> Step:
+    """The extra arguments follow those given. `blocks` is for each product of a batch, unless `persistent`."""
     return Step(
         entry=entry,
-        grid=(blocks, 1, 1),
+        grid=(blocks, "batch" if problem.batch > 1 and not persistent else 1, 1),
         block=(threads, 1, 1),
         cluster=(cluster, 1, 1),
         shared_bytes=shared_bytes,
-        arguments=tuple(arguments),
+        arguments=(*arguments, *extra_arguments(problem, strides)),
         dependent_launch=gpu.capability >= 90,
     )
 
 
-def make_plan(steps: Iterable[Step], preconditions: Iterable[Precondition], workspace_bytes: Expr = 0) -> Plan:
-    steps = tuple(steps)
-    sizes = (
-        *(Precondition(size, minimum=1, maximum=MAX_DIMENSION) for size in "mnk"),
-        Precondition("batch", minimum=1, maximum=1),
-    )
-    grids = (Precondition(launch.grid[0], minimum=1, maximum=MAX_COUNT) for launch in steps)
-    return Plan(steps, (*sizes, *preconditions, *grids), workspace_bytes)
-
-
-def plain_plan(
-    problem: Problem, gpu: Gpu, *, blocks: Expr, threads: int, shared_bytes: int, rules: Iterable[Precondition]
+def make_plan(
+    problem: Problem, steps: Iterable[Step], preconditions: Iterable[Precondition], workspace_bytes: Expr = 0
 ) -> Plan:
-    """One launch, which takes pointers, sizes and strides. `rules` are those of A and B."""
-    gemm = step("gemm", gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, arguments=_PLAIN_ARGUMENTS)
-    return make_plan([gemm], (*rules, *output_aligned(problem)))
+    """The rules for the sizes and for C are added to those given."""
+    steps = tuple(steps)
+    sizes = [
+        *(Precondition(size, minimum=1, maximum=MAX_DIMENSION) for size in "mnk"),
+        Precondition("batch", minimum=1, maximum=MAX_BATCH if problem.batch > 1 else 1),
+    ]
+    if problem.is_gated:
+        sizes.append(Precondition("n", multiple_of=problem.gated_multiple))
+    output = whole_vectors(problem, "c", vector(problem.out_n, problem.out_bytes))
+    grids = (Precondition(launch.grid[0], minimum=1, maximum=MAX_COUNT) for launch in steps)
+    return Plan(steps, (*sizes, *preconditions, *output, *grids), workspace_bytes)

@@ -1,17 +1,20 @@
-"""The `mma` family: mma.sync fed by cp.async. It takes any problem on sm_80 and later."""
+"""The `mma` family: mma.sync fed by cp.async. It takes any problem but fp32 on sm_80 and later."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.config import Config, Domains, Footprint, Reason, scales_fit, without_tensor_cores
 from tuner._families.cost import Work
-from tuner._families.launch import CHUNK, aligned, plain_plan, tile_count, vector
+from tuner._families.launch import CHUNK_BYTES, aligned, tile_count, vector
+from tuner._families.repack import Repack, repack_for
+from tuner._families.words import words_plan
 from tuner._hardware import MAX_REGISTERS, Gpu, ceil_div
 from tuner._kernel import Knob
-from tuner._plan import Plan
+from tuner._plan import Plan, Precondition
 from tuner._problem import Problem
 
+_CHUNK = CHUNK_BYTES // 2  # in 16-bit words, which is how the kernel counts K
 _LOAD_COST = {8: 1, 4: 2, 2: 3, 1: 6}  # by vector width
 _BANK_CONFLICTS = {"none": 4.0, "pad": 1.02, "xor": 1.0}
 
@@ -40,24 +43,34 @@ class Mma(Config):
         "max_registers": range(24, MAX_REGISTERS + 1),
     }
 
+    unsuited = staticmethod(without_tensor_cores)
+
     @property
     def _warps(self) -> int:
         return (self.bm // self.warp_m) * (self.bn // self.warp_n)
 
     def _tiles(self, problem: Problem) -> list[tuple[int, int]]:
-        """The rows and columns of A and of B in a stage."""
-        sides = (self.bm, problem.a_mn_major), (self.bn, problem.b_mn_major)
-        return [(self.bk, side) if mn_major else (side, self.bk) for side, mn_major in sides]
+        """The rows and words of A and of B in a stage."""
+        seen, depth = _repack(problem).seen, self._depth(problem)
+        sides = (self.bm, seen.a_mn_major), (self.bn, seen.b_mn_major)
+        return [(depth, side) if mn_major else (side, depth) for side, mn_major in sides]
+
+    def _depth(self, problem: Problem) -> int:
+        return self.bk * problem.element_bytes // 2
 
     def reject_tiling(self) -> Reason | None:
         uneven = self.bm % self.warp_m or self.bn % self.warp_n or self.warp_m % 16 or self.warp_n % 16
         return Reason.DIVISIBILITY if uneven else None
 
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        if self.bk % 32 or any(
-            columns.bit_count() != 1 or 32 * self._warps % (columns // CHUNK) for _, columns in self._tiles(problem)
+        if self.bk * problem.element_bytes % 64 or any(
+            columns.bit_count() != 1 or 32 * self._warps % (columns // _CHUNK) for _, columns in self._tiles(problem)
         ):
             return Reason.DIVISIBILITY
+        if not scales_fit(problem, self.bk, self.warp_n):
+            return Reason.DIVISIBILITY
+        if _repack(problem).is_too_large(gpu):
+            return Reason.WORKSPACE
         return Reason.ESTIMATED_REGISTERS if self._registers > self.max_registers else None
 
     @property
@@ -71,7 +84,7 @@ class Mma(Config):
         return Footprint(32 * self._warps, self.stages * stage_bytes, self._registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
-        a_vector, b_vector = vector(problem.lda), vector(problem.ldb)
+        (a_vector, b_vector), depth, repack = _vectors(problem), self._depth(problem), _repack(problem)
         copying = (self.bm * _LOAD_COST[a_vector] + self.bn * _LOAD_COST[b_vector]) / 4
         reading = self._warps * (self.warp_m + self.warp_n) / 4 * _BANK_CONFLICTS[self.swizzle]
         multiplying = self.bm * self.bn / 80 * max(1, 4 / self._warps)
@@ -79,24 +92,43 @@ class Mma(Config):
         slices_in_flight = self.stages - 1.5 if min(a_vector, b_vector) > 1 else 0.5
         cramped = self.max_registers < self._registers + 24
         return Work(
-            blocks=ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
-            steps=ceil_div(problem.k, self.bk) * self.bk // 16,
-            step_cycles=max(multiplying, reading + copying) + 0.3 * (reading + copying) + 1000 / self.bk,
+            blocks=problem.batch * ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
+            steps=ceil_div(problem.k, self.bk) * depth // 16,
+            step_cycles=max(multiplying, reading + copying) + 0.3 * (reading + copying) + 1000 / depth,
             step_bytes=32 * (self.bm + self.bn),
             step_l2_bytes=32 * (min(self.bm, problem.m) + min(self.bn, problem.n)),
-            steps_in_flight=slices_in_flight * self.bk / 16,
+            steps_in_flight=slices_in_flight * depth / 16,
             tile_cycles=1000 + self.bm * self.bn / 8,
             handicap=1.1 if cramped else 1.0,
+            other_launches=bool(repack.operands),
+            other_bytes=2 * repack.copied_bytes,
         )
 
     def behaviour(self, problem: Problem) -> Hashable:
         return self.family, *(vars(self) | {"raster": min(self.raster, ceil_div(problem.m, self.bm))}).values()
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
-        return {"a_vector": vector(problem.lda), "b_vector": vector(problem.ldb)}
+        a_vector, b_vector = _vectors(problem)
+        return _repack(problem).constants | {"a_vector": a_vector, "b_vector": b_vector}
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
-        blocks = tile_count(self.bm, self.bn)
-        rules = *aligned(problem, "a", vector(problem.lda)), *aligned(problem, "b", vector(problem.ldb))
-        return plain_plan(problem, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=rules)
+        blocks, repack = tile_count(self.bm, self.bn), _repack(problem)
+        return words_plan(repack, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=_rules(repack))
+
+
+def _repack(problem: Problem) -> Repack:
+    """16-bit operands are read in any layout and at any alignment."""
+    return Repack(problem, "") if problem.element_bytes == 2 else repack_for(problem)
+
+
+def _vectors(problem: Problem) -> tuple[int, int]:
+    return (vector(problem.lda, 2), vector(problem.ldb, 2)) if problem.element_bytes == 2 else (_CHUNK, _CHUNK)
+
+
+def _rules(repack: Repack) -> list[Precondition]:
+    problem = repack.problem
+    if problem.element_bytes == 2:
+        return [rule for x, words in zip("ab", _vectors(problem), strict=True) for rule in aligned(problem, x, words)]
+    in_place = repack.operands != "ab"
+    return repack.preconditions + [Precondition("k", multiple_of=CHUNK_BYTES // problem.element_bytes)] * in_place

@@ -7,7 +7,7 @@ from typing import ClassVar
 from tuner._families import hopper
 from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import NO_BETTER, Work
-from tuner._families.launch import OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
+from tuner._families.launch import OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
 from tuner._families.repack import repack_for
 from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
@@ -69,8 +69,8 @@ class Skinny(Config):
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
         return (
-            hopper.panel_tile(self.bm, self.bk, problem.a_mn_major, self.swizzle),
-            hopper.panel_tile(self.bn, self.bk, problem.b_mn_major, self.swizzle),
+            hopper.panel_tile(problem, "a", self.bm, self.bk, self.swizzle),
+            hopper.panel_tile(problem, "b", self.bn, self.bk, self.swizzle),
         )
 
     def reject_tiling(self) -> Reason | None:
@@ -82,32 +82,37 @@ class Skinny(Config):
         long = tiles[self.swap]
         if (long.mn_major and long.side % 64) or not hopper.share_a_stage(*tiles):
             return Reason.DIVISIBILITY
-        return Reason.WORKSPACE if hopper.too_large(repack_for(problem), gpu) else None
+        if not hopper.takes(problem, self.bk, self._result[1], self.swap):
+            return Reason.DIVISIBILITY
+        return Reason.WORKSPACE if repack_for(problem).is_too_large(gpu) else None
 
     def footprint(self, problem: Problem) -> Footprint:
         rows, columns = self._result
-        stage_bytes = 2 * (rows + columns) * self.bk + hopper.BARRIER_BYTES
+        stage_bytes = problem.element_bytes * (rows + columns) * self.bk + hopper.BARRIER_BYTES
         slack_bytes = (64 * self._consumers - rows) * 128
         inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self.split) * (self.split - 1) * 512 + 8
-        return Footprint(
-            128 * self._consumers + 32, self.stages * stage_bytes + slack_bytes + inbox_bytes, columns // 2 + 20
-        )
+        registers = columns // 2 + 20 + hopper.promotion_registers(problem, 1, columns, self.swap)
+        return Footprint(128 * self._consumers + 32, self.stages * stage_bytes + slack_bytes + inbox_bytes, registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), repack_for(problem)
         slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
+        slice_steps = max(1, self.bk * problem.element_bytes // STEP_BYTES)
+        # Each slice, or each 128 of K that is promoted, waits for the tensor cores to drain.
+        waiting_cycles = 56.25 / slice_steps + problem.promotes * (15 + columns / 8)
+        clusters = problem.batch * ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1])
         adding_cycles = 300 + 200 * self.split + rows * columns / 7 if self.split > 1 else 0
         a_cost = a.fetch_cost(repack, "a", self.multicast if self.swap else 1, ceil_div(problem.n, self.bn))
         b_cost = b.fetch_cost(repack, "b", 1 if self.swap else self.multicast, ceil_div(problem.m, self.bm))
         short_side, short = (problem.m, a) if self.swap else (problem.n, b)
         oversized = not short.mn_major and columns - (8 if self.swap else 16) >= short_side
         return Work(
-            blocks=ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1]) * self._cluster,
-            steps=slices * self.bk // 16,
-            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + 900 / self.bk,
+            blocks=clusters * self._cluster,
+            steps=slices * slice_steps,
+            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + waiting_cycles,
             step_bytes=32 * (rows + columns),
             step_l2_bytes=a_cost + b_cost,
-            steps_in_flight=(self.stages - 1) * self.bk / 16,
+            steps_in_flight=(self.stages - 1) * slice_steps,
             tile_cycles=170 + rows * columns / 7 / self.split + adding_cycles,
             cluster=self._cluster,
             handicap=(1.03 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
@@ -128,6 +133,7 @@ class Skinny(Config):
         (a, b), repack, footprint = self._tiles(problem), repack_for(problem), self.footprint(problem)
         gemm = step(
             "gemm",
+            problem,
             gpu,
             blocks=("mul", tile_count(*self._span), self._cluster),
             threads=footprint.threads,
@@ -135,5 +141,4 @@ class Skinny(Config):
             shared_bytes=footprint.shared_bytes,
             arguments=(a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *OUTPUT, *SIZES),
         )
-        rules = *repack.preconditions, *output_aligned(problem)
-        return make_plan([*repack.steps(gpu), gemm], rules, repack.workspace_bytes)
+        return make_plan(problem, [*repack.steps(gpu), gemm], repack.preconditions, repack.workspace_bytes)

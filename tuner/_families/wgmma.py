@@ -1,19 +1,21 @@
 """The `wgmma` family: persistent, warp-specialised Hopper kernels fed by TMA."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 from tuner._families import hopper
 from tuner._families.config import Config, Domains, Footprint, Reason
 from tuner._families.cost import NO_BETTER, Work, usable_sms
-from tuner._families.launch import CHUNK, MAX_COUNT, OUTPUT, SIZES, make_plan, output_aligned, step, tile_count
-from tuner._families.repack import LINE, Repack, Source, repack_for
+from tuner._families.launch import CHUNK_BYTES, MAX_COUNT, OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
+from tuner._families.repack import LINE_BYTES, Repack, repack_for
 from tuner._families.schedule import SPLITS, Load, busiest, make_schedule, partial_slots
+from tuner._families.staging import Staging
+from tuner._formats import SCALE_BLOCK
 from tuner._hardware import Gpu, ceil_div, register_allowance
 from tuner._kernel import Knob
-from tuner._plan import Expr, Plan, Precondition, Scalar, TensorMap
+from tuner._plan import Expr, Plan, Precondition, Scalar
 from tuner._problem import Problem
 
 _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that make a tile, by its rows
@@ -22,7 +24,8 @@ _REGISTER_BUDGETS = {2: (40, 232), 3: (32, 160)}
 _OVERHEAD_REGISTERS = 26
 _DEFERRING_REGISTERS = 14
 _HAND_STORE_REGISTERS = 16
-_STORED_PER_CYCLE = {0: 17, 1: 27}  # elements, with fewer than two buffers
+_STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
+_TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3, "relu": 2, "gelu": 16, "silu": 16, "gated_silu": 8}
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
 
@@ -41,7 +44,7 @@ class Wgmma(Config):
     swap: int = 0
     overlap: str = "none"
     split_k: str = "none"
-    align: int = CHUNK
+    align: int = CHUNK_BYTES // 2
     evict_first: str = "none"
 
     family = "wgmma"
@@ -61,7 +64,7 @@ class Wgmma(Config):
         "swap": (0, 1),
         "overlap": ("none", "defer", "pingpong"),
         "split_k": SPLITS,
-        "align": (CHUNK, LINE),
+        "align": (CHUNK_BYTES // 2, LINE_BYTES // 2),
         "evict_first": ("none", "a", "b"),
     }
 
@@ -88,41 +91,43 @@ class Wgmma(Config):
     def _threads(self) -> int:
         return 128 * (self._consumers + 1)
 
-    @property
-    def _registers(self) -> int:
+    def _registers(self, problem: Problem | None = None) -> int:
+        """Without a problem, for the one that needs fewest."""
+        rows, columns = self._result
         accumulators = self.bm * self.bn // (128 * self._team)
         deferred = accumulators // 2 + _DEFERRING_REGISTERS if self.overlap == "defer" else 0
-        return accumulators + deferred + _OVERHEAD_REGISTERS
+        if problem is None:
+            return accumulators + deferred + _OVERHEAD_REGISTERS
+        deferred += accumulators // 2 if deferred and problem.out_bytes == 4 and not problem.is_gated else 0
+        finishing = 0 if deferred and problem.out_bytes < 4 else _finishing_registers(problem)
+        promoting = hopper.promotion_registers(problem, rows // 64 // self._team, columns, self.swap)
+        return accumulators + deferred + max(promoting, finishing) + _OVERHEAD_REGISTERS
 
-    @property
-    def _budgets(self) -> tuple[int, int]:
+    def _budgets(self, problem: Problem | None = None) -> tuple[int, int]:
         """Zeros where an even share leaves room to spare."""
-        if self._registers + 20 <= register_allowance(self._threads):
+        spare = 36 if problem and problem.epilogue != "none" else 20
+        if self._registers(problem) + spare <= register_allowance(self._threads):
             return 0, 0
         return _REGISTER_BUDGETS.get(self._consumers, (0, 0))
 
-    @property
-    def _register_limit(self) -> int:
-        return self._budgets[1] or register_allowance(self._threads)
+    def _spare_registers(self, problem: Problem | None = None) -> int:
+        return (self._budgets(problem)[1] or register_allowance(self._threads)) - self._registers(problem)
 
-    def _stores_by_hand(self, problem: Problem) -> bool:
-        """TMA clips a store only to 16 bytes."""
-        return self.store_buffers > 0 and problem.n % CHUNK != 0
-
-    def _store_panel(self, problem: Problem) -> int:
-        return 64 if self._stores_by_hand(problem) else math.gcd(self._result[1], 64)
+    def _staging(self, problem: Problem) -> Staging:
+        return Staging(problem, self._result[1], self.swap, self.store_buffers)
 
     def _repack(self, problem: Problem) -> Repack:
-        return repack_for(problem, self.align)
+        return repack_for(problem, 2 * self.align)
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
         return (
-            hopper.panel_tile(self.bm, self.bk, problem.a_mn_major, self.swizzle, self.cluster_n),
-            hopper.panel_tile(self.bn, self.bk, problem.b_mn_major, self.swizzle, self.cluster_m),
+            hopper.panel_tile(problem, "a", self.bm, self.bk, self.swizzle, self.cluster_n),
+            hopper.panel_tile(problem, "b", self.bn, self.bk, self.swizzle, self.cluster_m),
         )
 
     def _tile_count(self, problem: Problem) -> int:
-        return ceil_div(problem.m, self.bm * self.cluster_m) * ceil_div(problem.n, self.bn * self.cluster_n)
+        each = ceil_div(problem.m, self.bm * self.cluster_m) * ceil_div(problem.n, self.bn * self.cluster_n)
+        return problem.batch * each
 
     def reject_tiling(self) -> Reason | None:
         rows, columns = self._result
@@ -132,24 +137,32 @@ class Wgmma(Config):
             return Reason.DIVISIBILITY
         # ptxas fits each single instruction into the even share, whatever is handed over later.
         share = register_allowance(self._threads)
-        if self._registers > self._register_limit or columns // 2 + _OVERHEAD_REGISTERS > share:
+        if self._spare_registers() < 0 or columns // 2 + _OVERHEAD_REGISTERS > share:
             return Reason.ESTIMATED_REGISTERS
         return None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        if not hopper.share_a_stage(*self._tiles(problem)):
+    def misfits(self, problem: Problem) -> Reason | None:
+        if not hopper.takes(problem, SCALE_BLOCK, self._result[1], self.swap):
             return Reason.DIVISIBILITY
-        spare_registers = self._register_limit - self._registers
-        if self._stores_by_hand(problem) and self.overlap != "none" and spare_registers < _HAND_STORE_REGISTERS:
+        return Reason.ESTIMATED_REGISTERS if self._spare_registers(problem) < 0 else None
+
+    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        staging = self._staging(problem)
+        if not staging.is_possible:
+            return Reason.DTYPE
+        if not (
+            hopper.share_a_stage(*self._tiles(problem)) and hopper.takes(problem, self.bk, self._result[1], self.swap)
+        ):
+            return Reason.DIVISIBILITY
+        if self._spare_registers(problem) < _HAND_STORE_REGISTERS * (staging.by_hand and self.overlap != "none"):
             return Reason.ESTIMATED_REGISTERS
-        return Reason.WORKSPACE if hopper.too_large(self._repack(problem), gpu) else None
+        return Reason.WORKSPACE if self._repack(problem).is_too_large(gpu) else None
 
     def footprint(self, problem: Problem) -> Footprint:
-        ring_bytes = ceil_div(self.stages * 2 * (self.bm + self.bn) * self.bk, 1024) * 1024
-        buffer_bytes = 128 * (64 if self._stores_by_hand(problem) else min(self._result[1], 64))
-        staging_bytes = self._consumers * self.store_buffers * buffer_bytes
+        ring_bytes = ceil_div(self.stages * problem.element_bytes * (self.bm + self.bn) * self.bk, 1024) * 1024
+        staging_bytes = self._consumers * self._staging(problem).bytes
         shared_bytes = ring_bytes + staging_bytes + self.stages * hopper.BARRIER_BYTES
-        return Footprint(self._threads, shared_bytes, self._budgets[1] or self._registers)
+        return Footprint(self._threads, shared_bytes, self._budgets(problem)[1] or self._registers(problem))
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), self._repack(problem)
@@ -158,24 +171,36 @@ class Wgmma(Config):
         a_cost = a.fetch_cost(repack, "a", self.cluster_n, ceil_div(problem.n, self.bn))
         b_cost = b.fetch_cost(repack, "b", self.cluster_m, ceil_div(problem.m, self.bm))
         area = self.bm * self.bn
-        per_cycle = _STORED_PER_CYCLE.get(self.store_buffers, 32) / (1 if problem.n % CHUNK == 0 else 3)
+        slice_steps = max(1, self.bk * problem.element_bytes // STEP_BYTES)
         hidden = max(0, load.whole_tiles - 1) if self.overlap != "none" else 0
         stores = max(1, load.whole_tiles) - 0.8 * hidden
         lonely = self._team == 1 and not (self.overlap == "pingpong" and hidden)
+        # While a warpgroup adds up, only the others of its team can keep the tensor cores busy.
+        promoting = problem.promotes * (20 + columns / 8) * rows / 64 / (1 if self._team == 1 else 8)
         return Work(
             blocks=load.clusters * self._cluster,
-            steps=load.slices * self.bk // 16,
-            step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.15 if lonely else 1),
+            steps=load.slices * slice_steps,
+            step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.15 if lonely else 1) + promoting,
             step_bytes=32 * (rows + columns),
             step_l2_bytes=a_cost + b_cost,
-            steps_in_flight=(self.stages - 1.7) * self.bk / 16,
-            tile_cycles=stores * (150 + area / per_cycle),
+            steps_in_flight=(self.stages - 1.7) * slice_steps,
+            tile_cycles=stores * self._store_cycles(problem)
+            + self._exposed_tiles(load) * area * _epilogue_cycles(problem),
             cluster=self._cluster,
             persistent=True,
             handicap=self._handicap(problem, load),
             other_launches=bool(repack.operands) + (self.split_k != "none"),
             other_bytes=2 * repack.copied_bytes + 16 * area * self._cluster * load.partials,
         )
+
+    def _store_cycles(self, problem: Problem) -> float:
+        unaligned = problem.out_n * problem.out_bytes % CHUNK_BYTES
+        per_cycle = _STORED_PER_CYCLE.get(self.store_buffers, 32) / (3 if unaligned else 1)
+        return 150 + self.bm * self.bn * (problem.out_n * problem.out_bytes / (2 * problem.n)) / per_cycle
+
+    def _exposed_tiles(self, load: Load) -> int:
+        """Those whose epilogue the tensor cores wait for. Deferring hides only the store."""
+        return 1 if self.overlap == "pingpong" else max(1, load.whole_tiles)
 
     def _handicap(self, problem: Problem, load: Load) -> float:
         nothing_to_overlap = self.overlap != "none" and load.whole_tiles < 2
@@ -197,50 +222,65 @@ class Wgmma(Config):
         return self.family, *(vars(self) | effective).values()
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
-        a, b = self._tiles(problem)
+        (a, b), staging, budgets = self._tiles(problem), self._staging(problem), self._budgets(problem)
         return self._repack(problem).constants | {
             "wgmma_n": self._result[1],
             "a_width": a.width_bytes,
             "b_width": b.width_bytes,
             "consumers": self._consumers,
-            "producer_registers": self._budgets[0],
-            "consumer_registers": self._budgets[1],
-            "store_panel": self._store_panel(problem),
-            "store_by_hand": int(self._stores_by_hand(problem)),
+            "producer_registers": budgets[0],
+            "consumer_registers": budgets[1],
+            "store_panel": staging.panel,
+            "store_by_hand": int(staging.by_hand),
             "reduce_batch": 16 if self._tile_count(problem) * self._cluster <= 16 else 4,
         }
 
-    def _output(self, problem: Problem) -> tuple[Scalar | TensorMap, ...]:
-        if not self.store_buffers or self._stores_by_hand(problem):
-            return OUTPUT
-        panel = self._store_panel(problem)
-        width_bytes, rows = (128, panel) if self.swap else (2 * panel, 64)
-        return (hopper.panel_map(problem, "c", Source("c", "ldc", "n"), width_bytes, rows),)
-
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, cluster = self._tiles(problem), self._repack(problem), self._cluster
-        tiles = tile_count(self.bm * self.cluster_m, self.bn * self.cluster_n)
+        each = tile_count(self.bm * self.cluster_m, self.bn * self.cluster_n)
+        tiles: Expr = ("mul", each, "batch") if problem.batch > 1 else each
         slices: Expr = "ceil_div", "k", self.bk
         schedule = make_schedule(self.split_k, tiles, slices, ("max", ("div", "cluster_sms", cluster), 1))
         workspace_bytes, splits = repack.workspace_bytes, self.split_k != "none"
         partials = Scalar("pointer", ("add", "workspace", workspace_bytes) if splits else 0)
-        common = partials, *SIZES, Scalar("i32", schedule.whole), Scalar("i32", schedule.sharers)
+        maps = a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *self._staging(problem).tensor_maps
+        common = *OUTPUT, partials, *SIZES, Scalar("i32", schedule.whole), Scalar("i32", schedule.sharers)
         gemm = step(
             "gemm",
+            problem,
             gpu,
             blocks=("mul", schedule.clusters, cluster),
             threads=self._threads,
             cluster=cluster,
             shared_bytes=self.footprint(problem).shared_bytes,
-            arguments=(a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *self._output(problem), *common),
+            arguments=(*maps, *common),
+            persistent=True,
         )
         steps = [*repack.steps(gpu), gemm]
-        rules = [Precondition(tiles, maximum=MAX_COUNT), *repack.preconditions, *output_aligned(problem)]
+        rules = [
+            *(Precondition(count, maximum=MAX_COUNT) for count in dict.fromkeys((each, tiles))),
+            *repack.preconditions,
+        ]
         if splits:
             elements = cluster * self.bm * self.bn
             blocks: Expr = "max", ("mul", schedule.shared, elements // _PATCH_ELEMENTS), 1
-            steps.append(step("reduce", gpu, blocks=blocks, threads=128, arguments=(*OUTPUT, *common)))
+            steps.append(step("reduce", problem, gpu, blocks=blocks, threads=128, arguments=common, persistent=True))
             rules.append(Precondition(("mul", ("min", tiles, "sm_count"), slices), maximum=MAX_COUNT))
             slots = partial_slots(self.split_k, tiles, ("max", ("div", "sm_count", cluster), 1))
             workspace_bytes = "add", workspace_bytes, ("mul", slots, 4 * elements)
-        return make_plan(steps, rules, workspace_bytes)
+        return make_plan(problem, steps, rules, workspace_bytes)
+
+
+@lru_cache(maxsize=16)
+def _finishing_registers(problem: Problem) -> int:
+    """For the addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
+    if problem.out_bytes == 4:
+        return 40
+    return 16 if problem.out_bytes == 1 or problem.terms & {"bias", "beta"} else 0
+
+
+@lru_cache(maxsize=16)
+def _epilogue_cycles(problem: Problem) -> float:
+    """For each sum. An SM issues 128 instructions a cycle, but only 16 exponentials or reciprocals."""
+    instructions = sum(_TERM_INSTRUCTIONS[term] for term in problem.terms)
+    return (instructions + 4 * (problem.out_bytes == 1) + 2 * (problem.scaling == "row")) / 128

@@ -73,9 +73,9 @@ class Stream:
     def record(self, event: Event) -> None:
         checked(cu.cuEventRecord(event.handle, self._stream))
 
-    def fill(self, address: int, size_bytes: int, halfword: int) -> None:
+    def fill(self, address: int, size_bytes: int, byte: int) -> None:
         if size_bytes:
-            checked(cu.cuMemsetD16Async(address, halfword, size_bytes // 2, self._stream))
+            checked(cu.cuMemsetD8Async(address, byte, size_bytes, self._stream))
 
     def read(self, address: int, size_bytes: int) -> bytes:
         buffer = ctypes.create_string_buffer(size_bytes)

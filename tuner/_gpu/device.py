@@ -6,7 +6,7 @@ from tuner._hardware import Gpu, arch_name
 from tuner._table import Card
 
 _OLDEST_CUDA = 13000
-_OLDEST_CAPABILITY = 80
+_OLDEST_CAPABILITY = 75
 _NO_GPU_HINT = "To generate, compile and prune without a GPU, use: tune gemm --shape MxNxK --dry-run --arch sm_90a"
 
 
@@ -80,7 +80,7 @@ def local_card(index: int) -> Card | None:
 
 def require_usable(gpu: Gpu) -> None:
     if gpu.capability < _OLDEST_CAPABILITY:
-        raise NoGpuError(f"{gpu.name} is {gpu.arch}, and the kernels need sm_80 or later. Choose another --device.")
+        raise NoGpuError(f"{gpu.name} is {gpu.arch}, and the kernels need sm_75 or later. Choose another --device.")
 
 
 def pci_bus_id(index: int) -> str:

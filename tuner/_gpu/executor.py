@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tuner._gpu.driver import checked, cu, fail, libcuda
-from tuner._plan import ADDRESSES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
+from tuner._plan import CALL_VALUES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
 _ALONE = (1, 1, 1)
@@ -16,6 +16,8 @@ _MAP_BYTES = 128
 _MAP_TYPES = {
     "bf16": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
     "fp16": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+    "tf32": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,  # TMA rounds as it loads
+    **dict.fromkeys(("e4m3", "e5m2", "int8"), cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8),
 }
 _SWIZZLES = {width: getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width}B") for width in (32, 64, 128)}
 
@@ -71,8 +73,8 @@ class BoundPlan:
         self._symbols = symbols
         self._launches = []
         # For each address, the arguments that depend on it: the offset from it, a cell, and any tensor map.
-        self._uses: list[list[tuple[int, Any, Any]]] = [[] for _ in ADDRESSES]
-        self._addresses = [symbols.get(name, 0) for name in ADDRESSES]
+        self._uses: list[list[tuple[int, Any, Any]]] = [[] for _ in CALL_VALUES]
+        self._addresses = [symbols.get(name, 0) for name in CALL_VALUES]
         self._replace_address = libcuda().cuTensorMapReplaceAddress
         for step, function in steps:
             values = [self._bind(argument) for argument in step.arguments]
@@ -80,7 +82,7 @@ class BoundPlan:
             self._launches.append(Launch(function, grid, step.block, values, step.shared_bytes, _attributes(step)))
 
     def enqueue(self, addresses: Sequence[int], stream: int) -> None:
-        """`addresses` are those of a, b, c and the workspace."""
+        """`addresses` are the first of `CALL_VALUES`: a, b, c, the workspace, then any extras."""
         for index, address in enumerate(addresses):
             if address == self._addresses[index]:
                 continue
@@ -98,7 +100,7 @@ class BoundPlan:
             cell = _SCALARS[argument.type](evaluate(expr, self._symbols))
         else:
             expr, tensor_map, cell = argument.address, _encode(argument, self._symbols), c_void_p()
-        for name, uses in zip(ADDRESSES, self._uses, strict=True):
+        for name, uses in zip(CALL_VALUES, self._uses, strict=True):
             if mentions(expr, name):
                 uses.append((evaluate(expr, self._symbols) - self._symbols[name], cell, tensor_map))
         return cell if tensor_map is None else tensor_map

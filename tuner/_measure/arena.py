@@ -1,29 +1,37 @@
 """A problem's operands on the device: one guarded set that is verified, and more to keep L2 cold."""
 
-from typing import NamedTuple
+import struct
+from itertools import accumulate, product
 
 from tuner._errors import UnsupportedError
 from tuner._gpu import context
 from tuner._hardware import ceil_div
 from tuner._measure.bench import Fault
-from tuner._measure.harness import POISON, Harness
+from tuner._measure.harness import POISON, Harness, Operands, Tally
+from tuner._measure.tolerance import make_data
+from tuner._plan import float_bits
 from tuner._problem import Problem
 from tuner._results import Protocol, Status
 
 _GUARD_BYTES = 256 << 10
 _ALIGNMENT = 1024
 _HEADROOM_BYTES = 512 << 20  # for workspace, modules and graphs
+_OUTPUTS = {"c": POISON, "amax": 0}  # with what each holds before a call
 
 
-class Operands(NamedTuple):
-    a: int
-    b: int
-    c: int
+def _buffer_bytes(problem: Problem) -> dict[str, int]:
+    return dict(zip("abc", problem.operand_bytes, strict=True)) | problem.extra_bytes
+
+
+def _reference_bytes(problem: Problem) -> int:
+    return 4 * problem.batch * problem.m * problem.n
 
 
 def require_room(problem: Problem, available_bytes: int, where: str) -> int:
     """Returns the bytes to spare once one set of operands and the fp32 reference are in place."""
-    needed = sum(problem.operand_bytes) + 4 * problem.m * problem.n + _HEADROOM_BYTES
+    # The baseline may need as much as the reference between its two kernels, and an fp8 output that again.
+    copies = 1 + (problem.is_fused or problem.out_dtype != problem.dtype) + ("amax" in problem.extra_bytes)
+    needed = sum(_buffer_bytes(problem).values()) + copies * _reference_bytes(problem) + _HEADROOM_BYTES
     if needed > available_bytes:
         raise UnsupportedError(
             f"{problem} is too large: with its reference it needs {needed / 2**30:,.1f} GiB of GPU memory, "
@@ -50,26 +58,38 @@ class Arena:
     def __init__(self, problem: Problem, protocol: Protocol, harness: Harness, stream: context.Stream) -> None:
         self._problem, self._harness, self._stream = problem, harness, stream
         spare_bytes = require_room(problem, context.free_bytes(), "free")
-        a_bytes, b_bytes, c_bytes = (ceil_div(size, _ALIGNMENT) * _ALIGNMENT for size in problem.operand_bytes)
-        self.set_bytes = a_bytes + b_bytes + c_bytes
+        sizes = _buffer_bytes(problem)
+        *offsets, self.set_bytes = 0, *accumulate(ceil_div(size, _ALIGNMENT) * _ALIGNMENT for size in sizes.values())
         wanted = min(protocol.max_operand_sets, ceil_div(protocol.rotation_bytes, self.set_bytes))
         extra = min(wanted - 1, spare_bytes // self.set_bytes) if protocol.l2 == "cold" else 0
 
-        self._a, self._b, self._c = (Guarded(stream, size) for size in problem.operand_bytes)
-        self._expected = context.allocate(4 * problem.m * problem.n)
+        self._guarded = {name: Guarded(stream, size) for name, size in sizes.items()}
+        self._product = context.allocate(_reference_bytes(problem))
         self._rotation = context.allocate(max(1, extra * self.set_bytes))
-        starts = range(self._rotation, self._rotation + extra * self.set_bytes, self.set_bytes)
-        self.sets = [Operands(self._a.address, self._b.address, self._c.address)]
-        self.sets += [Operands(start, start + a_bytes, start + a_bytes + b_bytes) for start in starts]
-        for index, operands in enumerate(self.sets):
-            harness.fill_normal(problem, operands.a, self._a.size_bytes, seed=2 * index)
-            harness.fill_normal(problem, operands.b, self._b.size_bytes, seed=2 * index + 1)
+        places = [{name: buffer.address for name, buffer in self._guarded.items()}]
+        for start in range(self._rotation, self._rotation + extra * self.set_bytes, self.set_bytes):
+            places.append({name: start + offset for name, offset in zip(sizes, offsets, strict=True)})
+        data = make_data(problem)
+        self.sets: list[Operands] = [
+            {"alpha": float_bits(data.alpha), "beta": float_bits(data.beta)} | p for p in places
+        ]
+        inputs = [name for name in sizes if name not in _OUTPUTS]
+        for seed, (operands, name) in enumerate(product(self.sets, inputs)):
+            harness.fill(problem, name, operands[name], sizes[name], seed)
+        for operands in self.sets if "amax" in sizes else ():
+            stream.fill(operands["amax"], sizes["amax"], 0)
         self._compute_reference()
-        self._untouchable = self._a.whole, self._b.whole, *self._c.margins
+        self._untouchable = [
+            region
+            for name, buffer in self._guarded.items()
+            for region in (buffer.margins if name in _OUTPUTS else [buffer.whole])
+        ]
         self._checksum = harness.checksum(self._untouchable)
 
     def poison_output(self) -> None:
-        self._stream.fill(self._c.address, self._c.size_bytes, POISON)
+        for name, byte in _OUTPUTS.items():
+            if buffer := self._guarded.get(name):
+                self._stream.fill(buffer.address, buffer.size_bytes, byte)
 
     def verify(self, max_error: float | None = None) -> float:
         """Judges the first set's output, and returns its relative error.
@@ -79,23 +99,33 @@ class Arena:
         problem = self._problem
         if self._harness.checksum(self._untouchable) != self._checksum:
             raise Fault(Status.OUT_OF_BOUNDS, "it wrote to an input, or beside the output")
-        tally, count = self._harness.compare(problem, self._c.address, self._expected), problem.m * problem.n
-        if tally.wrong == 0 or (max_error is not None and tally.error <= max_error):
+        tally = self._harness.compare(problem, self.sets[0], self._product)
+        if max_error is not None and (tally.wrong == 0 or tally.error <= max_error):
+            return tally.error
+        if tally.wrong == 0:
+            self._verify_amax(tally)
             return tally.error
         self._compute_reference()  # in case a stray write reached it
+        count = problem.batch * problem.m * problem.out_n
         if tally.unwritten == count:
             raise Fault(Status.NO_OUTPUT, "it left the output untouched")
-        row, column = divmod(tally.last_wrong, problem.n)
+        row, column = divmod(tally.last_wrong, problem.out_n)
+        place = (*divmod(row, problem.m), column) if problem.batch > 1 else (row, column)
         unwritten = f", {tally.unwritten} of them unwritten" if tally.unwritten else ""
-        raise Fault(
-            Status.WRONG_RESULT, f"{tally.wrong} of {count} elements are wrong{unwritten}; last C[{row},{column}]"
-        )
+        last = ",".join(map(str, place))
+        raise Fault(Status.WRONG_RESULT, f"{tally.wrong} of {count} elements are wrong{unwritten}; last C[{last}]")
 
     def close(self) -> None:
-        for buffer in (self._a, self._b, self._c):
+        for buffer in self._guarded.values():
             buffer.close()
-        context.release(self._expected)
+        context.release(self._product)
         context.release(self._rotation)
 
+    def _verify_amax(self, tally: Tally) -> None:
+        if buffer := self._guarded.get("amax"):
+            (amax,) = struct.unpack("f", self._stream.read(buffer.address, buffer.size_bytes))
+            if not tally.least_amax <= amax <= tally.most_amax:
+                raise Fault(Status.WRONG_RESULT, f"the absolute maximum is {amax:g}, not about {tally.most_amax:g}")
+
     def _compute_reference(self) -> None:
-        self._harness.reference(self._problem, self._a.address, self._b.address, self._expected)
+        self._harness.reference(self._problem, self.sets[0], self._product)

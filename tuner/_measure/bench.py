@@ -54,3 +54,6 @@ class Bench(typing.Protocol):
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         """Times under sustained load."""
+
+    def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
+        """Times a kernel that only converts to the fp8 output. Its input stays in L2 if it fits, as after a product."""

@@ -1,21 +1,50 @@
 // Makes test data and judges results. It shares no code with the templates, and uses no tensor core.
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u64 = unsigned long long;
+
+// In the order of harness.py's lists.
+enum Type { BF16, FP16, E4M3, E5M2, INT8, TF32, FP32, INT32 };
+enum Scaling { UNSCALED, TENSOR, ROW, BLOCK };
+enum Activation { NONE, RELU, GELU, SILU, GATED_SILU };
 
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
 
-__device__ float widen(u16 bits, int is_fp16) {
-  float value = __uint_as_float((unsigned)bits << 16);
-  if (is_fp16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+__device__ float decode_fp8(int bits, int mantissa_bits, int bias) {
+  const int exponent = (bits & 0x7F) >> mantissa_bits, mantissa = bits % (1 << mantissa_bits);
+  if (mantissa_bits == 3 ? (bits & 0x7F) == 0x7F : exponent == 31) return __int_as_float(0x7FFFFFFF);
+  const float unit = __int_as_float((127 + max(exponent, 1) - bias - mantissa_bits) << 23);
+  return (bits & 0x80 ? -unit : unit) * (mantissa + (exponent ? 1 << mantissa_bits : 0));
 }
 
-__device__ u16 narrow(float value, int is_fp16) {
-  u16 bits;
-  if (is_fp16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  else asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
+// tf32 is rounded to the nearest, as it is before it is multiplied.
+__device__ float read(const void* data, u64 i, int type) {
+  float value;
+  switch (type) {
+    case BF16: return __uint_as_float((unsigned)((const u16*)data)[i] << 16);
+    case FP16: asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(((const u16*)data)[i])); return value;
+    case E4M3: return decode_fp8(((const u8*)data)[i], 3, 7);
+    case E5M2: return decode_fp8(((const u8*)data)[i], 2, 15);
+    case INT8: return ((const signed char*)data)[i];
+    case TF32: return __uint_as_float((((const unsigned*)data)[i] + 0x1000) & ~0x1FFFu);
+    default: return ((const float*)data)[i];
+  }
+}
+
+// A 32-bit value gets its last bit set, so that it is never half-way between two of tf32's.
+__device__ void write(void* data, u64 i, int type, float value) {
+  const unsigned bits = __float_as_uint(value);
+  u16 half = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  if (type == FP16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+#if __CUDA_ARCH__ >= 890
+  if (type == E4M3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(half) : "f"(value));
+  if (type == E5M2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(half) : "f"(value));
+#endif
+  if (type == INT8) half = max(-128, min(127, __float2int_rn(value)));
+  if (type == BF16 || type == FP16) ((u16*)data)[i] = half;
+  else if (type == TF32 || type == FP32) ((unsigned*)data)[i] = bits | 1;
+  else ((u8*)data)[i] = half;
 }
 
 // SplitMix64's finaliser.
@@ -25,38 +54,72 @@ __device__ u64 scramble(u64 x) {
   return x ^ x >> 31;
 }
 
+__device__ u64 random_bits(u64 seed, u64 i) { return scramble(scramble(seed + 1) + i * 0x9E3779B97F4A7C15ull); }
+
 template <class T> __device__ void add_to(T* total, T value) {
   for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
   if (threadIdx.x % 32 == 0 && value != 0) atomicAdd(total, value);
 }
 
-extern "C" __global__ void fill_normal(u16* data, u64 count, u64 seed, float deviation, int is_fp16) {
+// Of values that are not negative, which are ordered as their bits are.
+__device__ void raise_to(float* largest, float value) {
+  for (int distance = 16; distance; distance /= 2) value = fmaxf(value, __shfl_xor_sync(~0u, value, distance));
+  if (threadIdx.x % 32 == 0 && value > 0) atomicMax((int*)largest, __float_as_int(value));
+}
+
+extern "C" __global__ void fill_normal(void* data, u64 count, u64 seed, float deviation, int type) {
   FOR_EACH(i, count) {
-    const u64 bits = scramble(scramble(seed + 1) + i * 0x9E3779B97F4A7C15ull);
+    const u64 bits = random_bits(seed, i);
     const float radius = sqrtf(fabsf(2 * __logf(((bits >> 40) + 1) * 0x1p-24f)));
-    data[i] = narrow(deviation * radius * __cosf((bits & 0xFFFFFF) * 0x1p-24f * 6.2831853f), is_fp16);
+    write(data, i, type, deviation * radius * __cosf((bits & 0xFFFFFF) * 0x1p-24f * 6.2831853f));
   }
 }
 
-// Changes if any element does: each is weighted by an odd number.
-extern "C" __global__ void checksum(const u16* data, u64 count, u64* total) {
+extern "C" __global__ void fill_scales(float* data, u64 count, u64 seed, float largest) {
+  FOR_EACH(i, count) data[i] = largest * (0.5f + (random_bits(seed, i) >> 40) * 0x1p-25f);
+}
+
+// Changes if any byte does: each pair of them, and each left over at an end, is weighted by an odd number.
+extern "C" __global__ void checksum(const u8* data, u64 size, u64* total) {
+  const auto weight = [](const void* at) { return (u64)at * 0x9E3779B97F4A7C15ull | 1; };
+  const u64 head = (u64)data % 2;
+  const u16* pairs = (const u16*)(data + head);
   u64 sum = 0;
-  FOR_EACH(i, count) sum += data[i] * ((u64)(data + i) * 0x9E3779B97F4A7C15ull | 1);
+  FOR_EACH(i, (size - head) / 2) sum += pairs[i] * weight(pairs + i);
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    sum += head * data[0] * weight(data) + (size - head) % 2 * data[size - 1] * weight(data + size - 1);
   add_to(total, sum);
 }
 
-// The product in fp64. Each block of 256 threads makes 64 x 64 of it. Strides are in elements.
-extern "C" __global__ void __launch_bounds__(256)
-reference(const u16* a, const u16* b, float* c, u64 M, u64 N, u64 K, u64 a_m, u64 a_k, u64 b_n, u64 b_k, int is_fp16) {
+// Strides are in elements. Pointers that the problem lacks are null.
+struct Case {
+  const void *a, *b, *c, *bias, *addend;
+  const float *a_scale, *b_scale, *out_scale;
+  u64 M, N, K, batch, a_m, a_k, b_n, b_k;
+  int type, out_type, side_type, scaling, activation;
+  float alpha, beta, relative, absolute, floor, largest;
+};
+
+__device__ double a_factor(const Case& p, u64 m, u64 k) {
+  return p.scaling == UNSCALED ? 1 : p.a_scale[p.scaling == TENSOR ? 0 : p.scaling == ROW ? m : k / 128 * p.M + m];
+}
+
+__device__ double b_factor(const Case& p, u64 n, u64 k) {
+  return p.scaling == UNSCALED ? 1 : p.b_scale[p.scaling == TENSOR ? 0 : p.scaling == ROW ? n : n / 128 * ((p.K + 127) / 128) + k / 128];
+}
+
+// The scaled product in fp64, kept as fp32 or int32. Each block of 256 threads makes 64 x 64 of it.
+extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float* product) {
   __shared__ double a_tile[16][65], b_tile[16][65];
+  const u64 M = p.M, N = p.N, K = p.K, batch = blockIdx.y;
   const u64 columns = (N + 63) / 64, m0 = blockIdx.x / columns * 64, n0 = blockIdx.x % columns * 64;
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   double sums[4][4] = {};
   for (u64 k0 = 0; k0 < K; k0 += 16) {
     for (int i = y; i < 64; i += 16) {
-      const u64 k = k0 + x;
-      a_tile[x][i] = k < K && m0 + i < M ? widen(a[(m0 + i) * a_m + k * a_k], is_fp16) : 0;
-      b_tile[x][i] = k < K && n0 + i < N ? widen(b[(n0 + i) * b_n + k * b_k], is_fp16) : 0;
+      const u64 k = k0 + x, m = m0 + i, n = n0 + i;
+      a_tile[x][i] = k < K && m < M ? read(p.a, batch * M * K + m * p.a_m + k * p.a_k, p.type) * a_factor(p, m, k) : 0;
+      b_tile[x][i] = k < K && n < N ? read(p.b, batch * N * K + n * p.b_n + k * p.b_k, p.type) * b_factor(p, n, k) : 0;
     }
     __syncthreads();
     for (int k = 0; k < 16; ++k)
@@ -67,28 +130,71 @@ reference(const u16* a, const u16* b, float* c, u64 M, u64 N, u64 K, u64 a_m, u6
   for (int i = 0; i < 4; ++i)
     for (int j = 0; j < 4; ++j) {
       const u64 m = m0 + y + 16 * i, n = n0 + x + 16 * j;
-      if (m < M && n < N) c[m * N + n] = (float)sums[i][j];
+      if (m < M && n < N)
+        product[(batch * M + m) * N + n] = p.out_type == INT32 ? __int_as_float((int)(long long)sums[i][j]) : (float)sums[i][j];
     }
 }
 
-struct Tally { u64 wrong, unwritten, last_wrong; double error_squares, reference_squares; };
+// A value, and how far from it a correct kernel may be.
+struct Bounded { float value, slack; };
+constexpr float FP32_SLACK = 0x1p-21f;  // a few roundings
+constexpr float STEEPEST = 1.13f;       // of any activation
 
-extern "C" __global__ void compare(const u16* output, const float* expected, u64 count, float relative, float absolute,
-                                   int poison, int is_fp16, Tally* total) {
+__device__ Bounded affine(const Case& p, const float* product, u64 row, u64 n) {
+  if (p.alpha == 1 && !p.bias && !p.addend && p.scaling == UNSCALED) return {product[row * p.N + n], p.absolute};
+  const float sum = p.alpha * product[row * p.N + n], bias = p.bias ? read(p.bias, n, p.side_type) : 0;
+  const float addend = p.addend ? p.beta * read(p.addend, row * p.N + n, p.side_type) : 0;
+  return {sum + addend + bias, fabsf(p.alpha) * p.absolute + FP32_SLACK * (fabsf(sum) + fabsf(addend) + fabsf(bias))};
+}
+
+__device__ Bounded activated(const Case& p, const float* product, u64 row, u64 n) {
+  const auto [x, slack] = affine(p, product, row, n);
+  if (p.activation == NONE) return {x, slack};
+  if (p.activation == RELU) return {x < 0 ? 0 : x, slack};
+  const float value = p.activation == GELU ? 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))) : x / (1 + expf(-x));
+  const Bounded gate{value, STEEPEST * slack + 4 * FP32_SLACK * fabsf(x)};
+  if (p.activation != GATED_SILU) return gate;
+  const Bounded up = affine(p, product, row, n + p.N / 2);
+  return {gate.value * up.value, gate.slack * (fabsf(up.value) + up.slack) + fabsf(gate.value) * up.slack};
+}
+
+// The absolute maximum before scaling must lie between `least_amax` and `most_amax`.
+struct Tally { u64 wrong, unwritten, last_wrong; double error_squares, reference_squares; float least_amax, most_amax; };
+
+extern "C" __global__ void compare(const Case p, const float* product, Tally* total) {
+  const u64 width = p.activation == GATED_SILU ? p.N / 2 : p.N;
+  const int bytes = p.out_type <= FP16 ? 2 : p.out_type <= INT8 ? 1 : 4;
   Tally tally = {};
-  FOR_EACH(i, count) {
-    const float want = expected[i], error = fabsf(widen(output[i], is_fp16) - want);
-    if (!(error <= relative * fabsf(want) + absolute)) {  // written so that NaN fails
+  FOR_EACH(i, p.batch * p.M * width) {
+    float want, error, allowed = 0;
+    if (p.out_type == INT32) {
+      const long long exact = ((const int*)product)[i];
+      want = exact, error = fabsf((float)(((const int*)p.c)[i] - exact));
+    } else {
+      const bool needs_place = p.bias || p.activation == GATED_SILU;  // a 64-bit division is slow
+      auto [value, slack] = activated(p, product, needs_place ? i / width : 0, needs_place ? i % width : i);
+      if (p.out_scale) {
+        tally.least_amax = fmaxf(tally.least_amax, fabsf(value) * (1 - FP32_SLACK) - slack);
+        tally.most_amax = fmaxf(tally.most_amax, fabsf(value) * (1 + FP32_SLACK) + slack);
+        slack = (slack + FP32_SLACK * fabsf(value)) * *p.out_scale;
+        value = fmaxf(-p.largest, fminf(p.largest, value * *p.out_scale));
+      }
+      want = value, error = fabsf(read(p.c, i, p.out_type) - want);
+      allowed = slack + p.relative * (fabsf(want) + slack) + p.floor;
+    }
+    if (!(error <= allowed)) {  // written so that NaN fails
       ++tally.wrong;
       tally.last_wrong = i;
     }
-    tally.unwritten += output[i] == poison;
-    tally.error_squares += error * error;
-    tally.reference_squares += want * want;
+    tally.unwritten += bytes == 1 ? ((const u8*)p.c)[i] == 0xFF : bytes == 2 ? ((const u16*)p.c)[i] == 0xFFFF : ((const int*)p.c)[i] == -1;
+    tally.error_squares += (double)error * error;
+    tally.reference_squares += (double)want * want;
   }
   if (tally.wrong) atomicMax(&total->last_wrong, tally.last_wrong);
   add_to(&total->wrong, tally.wrong);
   add_to(&total->unwritten, tally.unwritten);
   add_to(&total->error_squares, tally.error_squares);
   add_to(&total->reference_squares, tally.reference_squares);
+  raise_to(&total->least_amax, tally.least_amax);
+  raise_to(&total->most_amax, tally.most_amax);
 }

@@ -47,6 +47,10 @@ class RemoteBench:
         turn: Turn = self._call("turn", entrant, settle_ms, measure_ms, timeout_s=limit_s)
         return turn
 
+    def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
+        time_us: float = self._call("conversion_us", settle_ms, measure_ms, timeout_s=_PREPARE_LIMIT_S)
+        return time_us
+
     def close(self) -> None:
         if self._worker:
             self._worker.close()

@@ -12,10 +12,11 @@ from tuner._errors import TunerError
 from tuner._gpu import context, cublaslt, device, nvml
 from tuner._gpu.driver import DriverError
 from tuner._kernel import dense_symbols
-from tuner._measure.arena import Arena, Guarded
+from tuner._measure.arena import Arena
+from tuner._measure.baseline import Library, PickRunner
 from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
 from tuner._measure.harness import Harness, compile_harness
-from tuner._measure.runners import KernelRunner, PickRunner, Runner
+from tuner._measure.runners import KernelRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
 from tuner._problem import Problem
 from tuner._results import Pick, Protocol, Status, Toolchain
@@ -71,7 +72,7 @@ class Rig:
         self._racers.clear()
         self._arena = Arena(problem, protocol, self._harness, self._stream)
         self._owned.callback(self._arena.close)
-        self._symbols = dense_symbols(problem, self._gpu.sm_count) | self._arena.sets[0]._asdict()
+        self._symbols = dense_symbols(problem, self._gpu.sm_count) | dict(self._arena.sets[0])
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
     def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
@@ -102,22 +103,24 @@ class Rig:
         racer.call_us = turn.time_us
         return turn
 
+    def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
+        with _blaming_the_entrant():
+            runner, sets = self._library.conversion(), self._arena.sets
+            call_us = min(self._stopwatch.once(runner, sets[0]) for _ in range(2))
+            loop = self._stopwatch.capture(runner, sets, race_calls(call_us, len(sets)))
+            with contextlib.closing(loop.graph):
+                return self._stopwatch.sustained(loop, call_us, settle_ms, measure_ms).time_us
+
     def _prepare_baseline(self, problem: Problem, protocol: Protocol) -> tuple[Pick, ...]:
         if self._toolchain.cublaslt_version is None:
             return ()
-        self._workspace = Guarded(self._stream, protocol.cublaslt_workspace_bytes)
-        self._owned.callback(self._workspace.close)
-        try:
-            self._matmul = cublaslt.Matmul(problem, self._device_index)
-            self._owned.callback(self._matmul.close)
-            offers = self._matmul.heuristic(protocol.cublaslt_workspace_bytes)
-        except DriverError:  # it has no kernel for this problem
-            return ()
-        return tuple(Pick(rank, *offer) for rank, offer in enumerate(offers))
+        self._library = Library(problem, self._gpu, self._device_index, self._stream, protocol.cublaslt_workspace_bytes)
+        self._owned.callback(self._library.close)
+        return self._library.picks
 
     def _runner(self, entrant: Entrant) -> Runner:
         if isinstance(entrant, Pick):
-            return PickRunner(entrant, self._matmul, self._workspace, self._stream)
+            return PickRunner(entrant, self._library)
         return KernelRunner(entrant, self._symbols, self._harness, self._stream)
 
     def _first_call(self, runner: Runner) -> tuple[float, float]:

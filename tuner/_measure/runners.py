@@ -3,23 +3,25 @@
 import typing
 
 from tuner._gpu.context import Stream
-from tuner._gpu.cublaslt import Matmul
 from tuner._gpu.executor import LoadedPlan
 from tuner._kernel import Kernel
-from tuner._measure.arena import Arena, Guarded, Operands
+from tuner._measure.arena import Arena, Guarded
 from tuner._measure.bench import Fault
-from tuner._measure.harness import POISON, Harness
-from tuner._plan import Symbols, evaluate
-from tuner._results import Pick, Status
-
-# Some of cuBLASLt's algorithms add split-K partial sums in the output type. They still count as the baseline.
-_MAX_BASELINE_ERROR = 0.03
+from tuner._measure.harness import POISON, Harness, Operands
+from tuner._plan import CALL_VALUES, Symbols, evaluate
+from tuner._results import Status
 
 
-class Runner(typing.Protocol):
-    def poison_workspace(self) -> None: ...
+def call_values(operands: Operands, **changes: int) -> list[int]:
+    return [changes.get(name) or operands.get(name, 0) for name in CALL_VALUES]
 
+
+class Launcher(typing.Protocol):
     def enqueue(self, operands: Operands) -> None: ...
+
+
+class Runner(Launcher, typing.Protocol):
+    def poison_workspace(self) -> None: ...
 
     def verify(self, arena: Arena) -> float: ...
 
@@ -41,7 +43,7 @@ class KernelRunner:
             self._stream.fill(self._workspace.address, self._workspace.size_bytes, POISON)
 
     def enqueue(self, operands: Operands) -> None:
-        self._bound.enqueue((*operands, self._workspace_address), self._stream.handle)
+        self._bound.enqueue(call_values(operands, workspace=self._workspace_address), self._stream.handle)
 
     def verify(self, arena: Arena) -> float:
         if self._margins_checksum() != self._checksum:
@@ -55,24 +57,3 @@ class KernelRunner:
 
     def _margins_checksum(self) -> bytes:
         return self._harness.checksum(self._workspace.margins) if self._workspace else b""
-
-
-class PickRunner:
-    def __init__(self, pick: Pick, matmul: Matmul, workspace: Guarded, stream: Stream) -> None:
-        self._bound, self._workspace, self._stream = (
-            matmul.bind(pick.algorithm, workspace.size_bytes),
-            workspace,
-            stream,
-        )
-
-    def poison_workspace(self) -> None:
-        self._stream.fill(self._workspace.address, self._workspace.size_bytes, POISON)
-
-    def enqueue(self, operands: Operands) -> None:
-        self._bound.enqueue((*operands, self._workspace.address), self._stream.handle)
-
-    def verify(self, arena: Arena) -> float:
-        return arena.verify(_MAX_BASELINE_ERROR)
-
-    def close(self) -> None:
-        """The descriptors and the workspace belong to the rig."""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tuner._gpu.context import Event, Graph, Stream
 from tuner._gpu.nvml import Telemetry
 from tuner._hardware import ceil_div
-from tuner._measure.arena import Operands
 from tuner._measure.bench import Turn
-from tuner._measure.runners import Runner
+from tuner._measure.harness import Operands
+from tuner._measure.runners import Launcher
 
 # A screening graph cycles through several times any L2, and outlasts the gap between two graphs many times over.
 _SCREEN_BYTES = 256 << 20
@@ -49,14 +49,14 @@ class Stopwatch:
         self._stream, self._telemetry = stream, telemetry
         self._events = [Event() for _ in range(_SCREEN_REPLAYS + 1)]
 
-    def capture(self, runner: Runner, sets: Sequence[Operands], calls: int) -> Loop:
+    def capture(self, runner: Launcher, sets: Sequence[Operands], calls: int) -> Loop:
         def enqueue() -> None:
             for call in range(calls):
                 runner.enqueue(sets[call % len(sets)])
 
         return Loop(self._stream.capture(enqueue), calls)
 
-    def once(self, runner: Runner, operands: Operands) -> float:
+    def once(self, runner: Launcher, operands: Operands) -> float:
         """One plain call. The time includes the launch, so it is only a rough one."""
         start, end = self._events[:2]
         self._stream.record(start)

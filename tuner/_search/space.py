@@ -17,6 +17,10 @@ from tuner._kernel import Knob
 # At worst pruning visits every point, at some 100,000 a second.
 MAX_POINTS = 5_000_000
 
+# Stands in for `bk`, so that one space suits operands of every width.
+_BK_BYTES = "bk_bytes"
+_WIDEST_BYTES = 4
+
 Values: TypeAlias = Mapping[str, Sequence[Knob]]
 
 
@@ -31,6 +35,13 @@ class Grid:
     def size(self) -> int:
         return math.prod(map(len, self.values.values()))
 
+    def for_width(self, element_bytes: int) -> "Grid":
+        """With `bk` in elements."""
+        if _BK_BYTES not in self.values:
+            return self
+        depths = tuple(int(size) // element_bytes for size in self.values[_BK_BYTES])
+        return Grid(self.family, _with_depth(self.values, "bk", depths))
+
     def points(self) -> Iterator[dict[str, Knob]]:
         return (dict(zip(self.values, point, strict=True)) for point in itertools.product(*self.values.values()))
 
@@ -41,13 +52,24 @@ class Grid:
         return ((point, rest) for point in chosen.points())
 
 
+def _with_depth(values: Values, name: str, depths: Sequence[Knob]) -> Values:
+    """In the place of `bk`, however that was spelled."""
+    return dict((name, depths) if knob in ("bk", _BK_BYTES) else (knob, own) for knob, own in values.items())
+
+
+def _completed(grid: Grid, usual: Values) -> Grid:
+    for name in ("bk", _BK_BYTES):
+        usual = _with_depth(usual, name, grid.values[name]) if name in grid.values else usual
+    return Grid(grid.family, {**usual, **grid.values})
+
+
 def load_space(domains: Mapping[str, Values], families: Sequence[str], path: Path | None = None) -> list[Grid]:
     """The grids of `families`, or of all if none is named. `domains` has the values that each knob allows."""
     if path is None:
         return [grid for family in families or domains for grid in _built_in(family, domains)]
     grids = _read(path, domains, families[0] if len(families) == 1 else path.stem)
     chosen = [
-        Grid(grid.family, {**_built_in(grid.family, domains)[0].values, **grid.values})
+        _completed(grid, _built_in(grid.family, domains)[0].values)
         for grid in grids
         if not families or grid.family in families
     ]
@@ -68,7 +90,7 @@ def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> lis
         document = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Write each knob as a list: bm = [64, 128]") from None
-    if implied_family in domains and any(key in domains[implied_family] for key in document):
+    if implied_family in domains and any(key in (*domains[implied_family], _BK_BYTES) for key in document):
         document = {implied_family: document}
     grids = []
     for family, tables in document.items():
@@ -80,6 +102,8 @@ def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> lis
         for table in tables if isinstance(tables, list) else [tables]:
             if not isinstance(table, dict) or not table:
                 raise InputError(f"{path}: [{family}] lists no knobs. Add lines such as: bm = [64, 128]")
+            if "bk" in table and _BK_BYTES in table:
+                raise InputError(f"{path}: [{family}] has both bk and {_BK_BYTES}. Keep one.")
             grids.append(
                 Grid(family, {k: _values(f"{path}: [{family}]", k, v, domains[family]) for k, v in table.items()})
             )
@@ -89,16 +113,16 @@ def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> lis
 
 
 def _values(place: str, knob: str, listed: Any, domains: Values) -> tuple[Knob, ...]:
-    if knob not in domains:
+    if knob not in (*domains, _BK_BYTES):
         raise InputError(f"{place} has no knob {knob!r}.{_suggestion(knob, domains)} Its knobs: {', '.join(domains)}.")
-    domain = domains[knob]
+    domain = domains.get(knob) or range(_WIDEST_BYTES, int(domains["bk"][-1]) * _WIDEST_BYTES + 1, _WIDEST_BYTES)
     spellings = {str(value).lower(): value for value in domain}
     values = []
     for value in listed if isinstance(listed, list) else [listed]:
         plain = int(value) if isinstance(value, bool) and domain == (0, 1) else value
         if type(plain) is not type(domain[0]) or str(plain).lower() not in spellings:
             allowed = (
-                f"whole numbers from {domain[0]} to {domain[-1]}"
+                f"whole numbers from {domain[0]} to {domain[-1]}" + f", in steps of {domain.step}" * (domain.step > 1)
                 if isinstance(domain, range)
                 else ", ".join(map(repr, domain))
             )

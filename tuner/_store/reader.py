@@ -38,7 +38,7 @@ class Reader:
     def winners(self) -> list[Result]:
         query = """
         SELECT finalist_id FROM winners JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id
-        ORDER BY name, sm_count, dtype, layout, n, k, m
+        ORDER BY name, sm_count, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch, n, k, m
         """
         return [self._result(row["finalist_id"]) for row in self._rows(query)]
 

@@ -77,11 +77,13 @@ def timing(row: Row) -> Timing:
 def baseline_row(baseline: Baseline) -> dict[str, Any]:
     pick = baseline.pick
     columns = {"heuristic_rank": pick.rank, "algorithm": pick.algorithm, "workspace_bytes": pick.workspace_bytes}
-    return columns | timing_row(baseline.timing)
+    columns |= {"separate_pass": pick.separate_pass}
+    return {**columns, **timing_row(baseline.timing), "conversion_us": baseline.conversion_us}
 
 
 def baseline(row: Row) -> Baseline:
-    return Baseline(Pick(row["heuristic_rank"], row["algorithm"], row["workspace_bytes"]), timing(row))
+    pick = Pick(row["heuristic_rank"], row["algorithm"], row["workspace_bytes"], bool(row["separate_pass"]))
+    return Baseline(pick, timing(row), row["conversion_us"])
 
 
 def finalist(row: Row) -> Finalist:

@@ -119,3 +119,31 @@ CREATE TABLE retunes (
     workload TEXT PRIMARY KEY, -- a digest of the GPU, scope and problems; the row lasts until all are tuned again
     last_run_id INTEGER NOT NULL -- searches up to this run are those to be replaced
 )""")
+
+
+@MIGRATIONS(name="003_precisions")
+def _precisions(db: Database) -> None:
+    """SQLite cannot widen a UNIQUE constraint, so `problems` is made again."""
+    db.executescript("""
+PRAGMA defer_foreign_keys = ON;
+CREATE TEMP TABLE unscaled AS SELECT * FROM problems;
+DROP TABLE problems;
+CREATE TABLE problems (
+    id INTEGER PRIMARY KEY,
+    m INTEGER NOT NULL,
+    n INTEGER NOT NULL,
+    k INTEGER NOT NULL,
+    dtype TEXT NOT NULL,
+    layout TEXT NOT NULL,
+    out_dtype TEXT NOT NULL,
+    acc_dtype TEXT NOT NULL,
+    epilogue TEXT NOT NULL,
+    batch INTEGER NOT NULL,
+    scaling TEXT NOT NULL,
+    UNIQUE (m, n, k, dtype, layout, out_dtype, acc_dtype, epilogue, batch, scaling)
+);
+INSERT INTO problems SELECT *, 'none' FROM unscaled;
+DROP TABLE unscaled;
+ALTER TABLE baselines ADD COLUMN separate_pass INTEGER NOT NULL DEFAULT 0 /* 1 if an elementwise kernel followed */;
+ALTER TABLE baselines ADD COLUMN conversion_us REAL /* of a kernel that only converts to the fp8 output */;
+""")

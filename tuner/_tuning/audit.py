@@ -59,9 +59,10 @@ def audit(entry: Entry, bench: Bench, tolerance: float, listener: Listener) -> A
         return Audit(entry, "wrong", f"{faults[0].status}: {faults[0].detail}")
     time_us = next(placing.timing.time_us for placing in placings if placing.entrant == deployed)
     cublaslt_us = next((placing.timing.time_us for placing in placings if isinstance(placing.entrant, Pick)), None)
+    replaceable = not entry.forced and all(pick.is_deployable(entry.problem) for pick in setup.picks)
     reason = None
     if time_us > stored_us(entry) * (1 + tolerance):
         reason = f"It is {time_us / stored_us(entry) - 1:.0%} slower than when it was stored."
-    elif cublaslt_us and not entry.forced and time_us > cublaslt_us * (1 + tolerance):
+    elif cublaslt_us and replaceable and time_us > cublaslt_us * (1 + tolerance):
         reason = f"It is now {time_us / cublaslt_us - 1:.0%} slower than tuned cuBLASLt."
     return Audit(entry, "regressed" if reason else "ok", reason, time_us, cublaslt_us)

@@ -6,8 +6,9 @@ from tuner._build.builder import compile_threads
 from tuner._build.pruning import survey
 from tuner._hardware import Gpu
 from tuner._kernel import Kernel
-from tuner._problem import Problem, require_supported
+from tuner._problem import Problem
 from tuner._results import Status
+from tuner._support import require_supported
 from tuner._tuning.options import Recipe
 from tuner._tuning.pipeline import Pipeline, require_candidates
 from tuner._tuning.progress import Listener, Progress
@@ -28,7 +29,7 @@ class DryRun(NamedTuple):
 
 def dry_run(problem: Problem, gpu: Gpu, recipe: Recipe, listener: Listener) -> DryRun:
     """Compiles the candidates with which a search would open."""
-    require_supported(problem)
+    require_supported(problem, gpu)
     listener(Progress(problem, "pruning"))
     builder = recipe.builder(gpu)
     found = survey(recipe.space, problem, builder.target)

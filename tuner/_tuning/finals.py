@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tuner._formats import FP8
 from tuner._kernel import Kernel
 from tuner._measure.bench import Bench, Entrant, Fault
 from tuner._measure.race import Placing, race
@@ -60,7 +61,12 @@ class Finals:
             if isinstance(entrant, Kernel)
         ]
         baselines = (Baseline(entrant, timing) for entrant, timing, _ in placings if isinstance(entrant, Pick))
-        return standings, next(baselines, None)
+        baseline, protocol = next(baselines, None), self.options.protocol
+        if baseline and self.problem.out_dtype in FP8:
+            with contextlib.suppress(Fault):
+                conversion_us = self.bench.conversion_us(protocol.settle_ms, protocol.measure_ms)
+                baseline = replace(baseline, conversion_us=conversion_us)
+        return standings, baseline
 
     def _heats(self, field: Sequence[Entrant], places: int, phase: Phase) -> Sequence[Entrant]:
         """Returns those who go through. Heats are a third of the final's turn, and are never reported."""

@@ -14,11 +14,12 @@ from tuner._families import FAMILIES
 from tuner._families.config import Config
 from tuner._hardware import Gpu, Target
 from tuner._kernel import Variant
-from tuner._problem import ELEMENT_BYTES, Problem
+from tuner._problem import Problem
 from tuner._results import Trial
 from tuner._search.model import Point, Precedent
 from tuner._store import connection
 from tuner._store.history import History
+from tuner._support import why_unsupported
 
 _NEIGHBOURS = 8
 _TRIALS_EACH = 40
@@ -51,7 +52,7 @@ def read_neighbours(db: Database, shipped: Path | None, gpu: Gpu, problem: Probl
 def nearest(
     keys: Iterable[tuple[Gpu, Problem]], trials: Callable[[Gpu, Problem], list[Trial]], gpu: Gpu, problem: Problem
 ) -> list[Neighbour]:
-    distances = {key: _distance(*key, gpu, problem) for key in keys if key[1].dtype in ELEMENT_BYTES}
+    distances = {key: _distance(*key, gpu, problem) for key in keys if not why_unsupported(key[1])}
     chosen = sorted(distances, key=lambda key: (distances[key], repr(key)))[:_NEIGHBOURS]
     return [Neighbour(*key, _sample(trials(*key))) for key in chosen if distances[key] < _TOO_FAR]
 
@@ -94,8 +95,16 @@ def _place(gpu: Gpu, problem: Problem) -> list[float]:
         0.07 * math.log2(min(problem.k, 8192)),
         0.15 * problem.a_mn_major,
         0.15 * problem.b_mn_major,
-        *(0.5 * (ld % 8 > 0) for ld in (problem.lda, problem.ldb, problem.ldc)),
+        *(0.5 * (ld * problem.element_bytes % 16 > 0) for ld in (problem.lda, problem.ldb)),
+        0.5 * (problem.ldc * problem.out_bytes % 16 > 0),
         0.02 * (problem.dtype == "fp16"),
+        1.0 * math.log2(problem.element_bytes),
+        0.3 * math.log2(problem.out_bytes),
+        _TOO_FAR * (problem.dtype == "fp32"),
+        0.5 * problem.promotes,
+        0.3 * (problem.scaling == "block"),
+        0.1 * len(problem.terms),
+        0.3 * math.log2(problem.batch),
         1.0 * math.log2(gpu.sm_count),
         0.3 * math.log2(gpu.memory_gbps),
     ]

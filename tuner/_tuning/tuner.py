@@ -16,11 +16,12 @@ from tuner._hardware import Gpu
 from tuner._measure.arena import require_room
 from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
-from tuner._problem import Problem, require_supported
+from tuner._problem import Problem
 from tuner._results import Pick, Result
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.writer import Writer
+from tuner._support import require_supported
 from tuner._tuning.briefing import Briefing, read_briefing
 from tuner._tuning.contest import Contest, make_run, prepare
 from tuner._tuning.finals import Finals
@@ -35,7 +36,7 @@ class Outcome(NamedTuple):
 
 
 def require_feasible(problem: Problem, gpu: Gpu) -> None:
-    require_supported(problem)
+    require_supported(problem, gpu)
     require_room(problem, gpu.memory_bytes, f"all that {gpu.name} has")
 
 

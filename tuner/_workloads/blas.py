@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from tuner._errors import InputError
-from tuner._problem import MAX_DIMENSION, Problem
+from tuner._problem import MAX_DIMENSION, make_problem
 from tuner._workloads.workload import Use
 
-BIAS_NOTE = "A bias is added in a pass of its own. Such products are tuned, and compared with cuBLASLt, without it."
 _STRIDED_NOTE = "Some operands are views with padded strides. They are tuned as dense ones."
-_BETA_NOTE = "Some calls may add to their output (beta is not 0). They are tuned as if they overwrote it."
 _FLIPPED = {"n": "t", "t": "n"}
 
 
@@ -28,8 +26,9 @@ class Call(NamedTuple):
     batch: int = 1
     leading: tuple[int, ...] = ()
     epilogue: str = "none"
-    adds_to_output: bool = False
     row_major_output: bool = False
+    scaling: str | None = None
+    fast_accum: bool = False
 
     def use(self, *notes: str) -> Use:
         sizes = {"m": self.m, "n": self.n, "k": self.k, "The batch": self.batch}
@@ -47,19 +46,17 @@ class Call(NamedTuple):
         else:  # the output is the same bytes as its row-major transpose, in which the operands trade places
             m, n, layout = self.n, self.m, second + first
         dense = self.m if first == "n" else self.k, self.k if second == "n" else self.n, n
-        remarks = {
-            _STRIDED_NOTE: any(ld > tight for ld, tight in zip(self.leading, dense, strict=False)),
-            BIAS_NOTE: self.epilogue == "bias",
-            _BETA_NOTE: self.adds_to_output,
-        }
-        problem = Problem(
-            m,
-            n,
-            self.k,
+        strided = any(ld > tight for ld, tight in zip(self.leading, dense, strict=False))
+        if self.row_major_output and "bias" in self.epilogue:
+            raise Unsuitable("its bias has an element for each row of a row-major output")
+        problem = make_problem(
+            (m, n, self.k),
             dtype,
             layout,
-            self.out_dtype,
-            epilogue="none" if self.epilogue == "bias" else self.epilogue,
+            out_dtype=self.out_dtype,
+            epilogue=self.epilogue,
             batch=self.batch,
+            scaling=self.scaling,
+            fast_accum=self.fast_accum,
         )
-        return Use(problem, notes=(*notes, *(note for note, applies in remarks.items() if applies)))
+        return Use(problem, notes=(*notes, *[_STRIDED_NOTE] * strided))

@@ -6,11 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tuner._errors import InputError
+from tuner._formats import FP8
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.workload import REMEMBERED, Skip, Use
 
 _ACCUMULATION_NOTE = "Some calls accumulate in fp16. They are tuned, and compared with cuBLASLt, accumulating in fp32."
+_BETA_NOTE = "Some calls have a beta that the log does not show. They are tuned as if they overwrote their output."
+# By the modes of the library's A and B, which are our B and A.
+_SCALINGS: dict[tuple[str, ...], str | None] = {
+    ("SCALAR_32F", "SCALAR_32F"): None,
+    ("OUTER_VEC_32F", "OUTER_VEC_32F"): "row",
+    ("BLK128x128_32F", "VEC128_32F"): "block",
+}
 _TYPES = {
     "R_16F": "fp16",
     "R_16BF": "bf16",
@@ -25,7 +33,7 @@ _TYPES = {
 _MATMUL = re.compile(r"\[Trace\]\[cublasLt\w{0,40}Matmul\]")
 _MAX_DESCRIPTOR = 800
 _NUMBERS = ("rows", "cols", "ld", "batchCount")
-_BETA = re.compile(r" beta=([^\s\"]+)")
+_BETA = re.compile(r" beta=([^\s\"[]+)")
 _ADDRESS = re.compile(r"Pointer=\S+")
 
 
@@ -58,7 +66,7 @@ def read(lines: Iterable[Line]) -> Iterator[Use | Skip]:
                     _descriptor(entry, " Bdesc=["),
                     _descriptor(entry, " Ddesc=[") or _descriptor(entry, " Cdesc=["),
                     compute,
-                    bool(beta and beta[1].strip("-0.")),
+                    _beta(beta[1]) if beta else "none",
                 )
             except Unsuitable as reason:
                 yield Skip(str(reason), number)
@@ -74,7 +82,7 @@ def _descriptor(entry: str, opening: str) -> str | None:
 
 
 @functools.lru_cache(REMEMBERED)
-def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_text: str | None, adds: bool) -> Use:
+def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_text: str | None, beta: str) -> Use:
     compute = _fields("computeDesc", compute_text)
     a, b, d = _matrix("Adesc", a_text), _matrix("Bdesc", b_text), _matrix("Ddesc", d_text)
     a_transposed, b_transposed = _is_transposed(compute, "transa"), _is_transposed(compute, "transb")
@@ -84,7 +92,12 @@ def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_tex
         raise InputError(f"{m}x{k} times {depth}x{n} does not give {d.rows}x{d.cols}. Correct or remove the line.")
     mode = compute.get("computeType", "")
     a_type, b_type = ("tf32" if x.dtype == "fp32" and mode.endswith("FAST_TF32") else x.dtype for x in (a, b))
-    epilogue = compute.get("epilogue", "default").lower().removeprefix("epilogue_")
+    epilogue = compute.get("epilogue", "default").lower().removeprefix("epilogue_")[:40]
+    terms = ["beta"] * (beta == "some") + [epilogue] * (epilogue != "default")
+    modes = tuple(compute.get(f"{x}ScaleMode", "SCALAR_32F").rpartition("SCALE_")[2][:40] for x in "ab")
+    if (scaling := _SCALINGS.get(modes[::-1] if d.row_major else modes, "")) == "":
+        raise Unsuitable(f"the scale modes {' and '.join(modes)} are not supported")
+    notes = {_ACCUMULATION_NOTE: mode.startswith("COMPUTE_16F"), _BETA_NOTE: beta == "unknown"}
     return Call(
         m,
         n,
@@ -94,10 +107,16 @@ def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_tex
         d.dtype,
         batch=d.batch,
         leading=(a.ld, b.ld, d.ld),
-        epilogue="none" if epilogue == "default" else epilogue[:40],
-        adds_to_output=adds,
+        epilogue="+".join(terms),
         row_major_output=d.row_major,
-    ).use(*[_ACCUMULATION_NOTE] * mode.startswith("COMPUTE_16F"))
+        scaling=scaling,
+        fast_accum=compute.get("fastAccumulationFlag", "0") != "0" and a_type in FP8,
+    ).use(*filter(notes.get, notes))
+
+
+def _beta(text: str) -> str:
+    """The log shows a question mark for one that lies on the device."""
+    return "unknown" if "?" in text else "some" if text.strip("-0.") else "none"
 
 
 @functools.lru_cache

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tuner._errors import InputError
-from tuner._problem import make_problem, parse_dimension, parse_dtype
+from tuner._formats import parse_dtype
+from tuner._problem import make_problem, parse_dimension
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
-from tuner._workloads.blas import BIAS_NOTE
+from tuner._workloads.quantisation import Scheme, read_scheme
 from tuner._workloads.settings import Settings
 from tuner._workloads.workload import Skip, Use
 
 _EXPERT_NOTE = "Tokens are spread evenly over the experts, and each expert's product is a call of its own."
 _LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
+_NEVER_QUANTISED = ("lm_head", "router", "shared_weight")
 _SKIPPED_SETTINGS = {
     "vision_config": Skip("its sizes depend on the images; record a cuBLASLt log to tune it", "the vision tower"),
     "audio_config": Skip("its sizes depend on the audio; record a cuBLASLt log to tune it", "the audio tower"),
@@ -40,29 +42,47 @@ def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None)
         what = f"The architecture {kind!r:.60} is not known" if kind else f"{named!r:.60} has no model_type"
         raise InputError(f"{what}. Record a cuBLASLt log of it instead.\nKnown: {', '.join(sorted(ARCHITECTURES))}.")
     layers = [layer for layer in ARCHITECTURES[kind](Model(text, deployment.ranks, deployment.fused)) if layer.repeats]
-    dtype, notes = (dtype, []) if dtype else _dtype(text, outer)
+    types = _Types(dtype, None, []) if dtype else _types(text, outer)
     for tokens in deployment.tokens:
         for layer in layers:
-            yield _use(layer, tokens, dtype, notes)
+            yield _use(layer, tokens, types)
     yield Skip("it depends on the context's length, and runs in attention kernels", "attention itself")
     yield from (skip for key, skip in _SKIPPED_SETTINGS.items() if outer.get(key) or text.get(key))
 
 
-def _dtype(text: Settings, outer: Settings) -> tuple[str, list[str]]:
+class _Types(NamedTuple):
+    dtype: str
+    scheme: Scheme | None
+    notes: Sequence[str]
+
+
+def _types(text: Settings, outer: Settings) -> _Types:
     stated = text.text("dtype", "torch_dtype") or outer.text("dtype", "torch_dtype")
-    dtype = parse_dtype(stated or "bf16")
+    dtype, scheme = parse_dtype(stated or "bf16"), None
     notes = [] if stated else ["The config names no type, so its layers are bf16. --dtype sets another."]
     if quantised := text.section("quantization_config") or outer.section("quantization_config"):
-        method = f"{quantised.text('quant_method')!r:.40}"
-        notes.append(f"The checkpoint is quantised ({method}), which no kernel takes. These are its layers in {dtype}.")
-    return dtype, notes
+        method, scheme = f"{quantised.text('quant_method')!r:.40}", read_scheme(quantised)
+        notes.append(
+            f"The checkpoint is {scheme.dtype} with {scheme.scaling} scales. Its head and routers stay {dtype}."
+            if scheme
+            else f"The checkpoint is quantised ({method}), which no kernel takes. These are its layers in {dtype}."
+        )
+    return _Types(dtype, scheme, notes)
 
 
-def _use(layer: Layer, tokens: int, dtype: str, notes: Sequence[str]) -> Use:
+def _use(layer: Layer, tokens: int, types: _Types) -> Use:
     routed = tokens * layer.routing.per_token
     busy = min(layer.routing.experts, routed)
     n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
-    problem = make_problem(((2 * routed + busy) // (2 * busy), n, k), dtype, layer.layout)
-    remarks = {BIAS_NOTE: layer.bias, _EXPERT_NOTE: layer.routing.experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
-    notes = (*notes, *(note for note, applies in remarks.items() if applies))
+    scheme = None if layer.name in _NEVER_QUANTISED else types.scheme
+    problem = make_problem(
+        ((2 * routed + busy) // (2 * busy), n, k),
+        scheme.dtype if scheme else types.dtype,
+        layer.layout,
+        out_dtype=types.dtype if scheme else None,
+        epilogue="bias" if layer.bias else "none",
+        scaling=scheme.scaling if scheme else None,
+    )
+    remarks = {_EXPERT_NOTE: layer.routing.experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
+    notes = (*types.notes, *(note for note, applies in remarks.items() if applies))
     return Use(problem, layer.repeats * busy, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)

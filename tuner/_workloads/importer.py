@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuner._errors import InputError
-from tuner._problem import parse_dtype
+from tuner._formats import parse_dtype
 from tuner._workloads import cublaslt, document, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.lines import MAX_LINE, Line, LineError, open_lines

@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 
 from tuner._errors import InputError
+from tuner._formats import FAST, parse_dtype
 from tuner._problem import make_problem, parse_dimension, parse_shape
 from tuner._workloads.blas import Call
 from tuner._workloads.workload import UNGROUPED, Skip, Use
 
 DEEPBENCH_FIELDS = ("a_t", "b_t")
-FIELDS = ("group", "shape", "m", "n", "k", "dtype", "layout", "out_dtype", "epilogue", "batch", "count", "a_t", "b_t")
+_VARIETY = ("out_dtype", "acc_dtype", "epilogue", "batch", "scaling")
+FIELDS = ("group", "shape", "m", "n", "k", "dtype", "layout", "count", "a_t", "b_t", *_VARIETY)
 _DEEPBENCH_NOTE = "DeepBench names no type, so its rows are fp16, as in its training runs. --dtype sets another."
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
 _TRUTHS = {"true": "t", "1": "t", "t": "t", "yes": "t", "false": "n", "0": "n", "f": "n", "n": "n", "no": "n"}
@@ -32,6 +34,7 @@ def read_record(fields: Mapping[str, str], place: int | str, *, deepbench: bool 
 
 
 def _ours(fields: Mapping[str, str]) -> Use:
+    accumulation = fields.get("acc_dtype", "").lower()
     problem = make_problem(
         _shape(fields),
         fields.get("dtype", "bf16"),
@@ -39,7 +42,11 @@ def _ours(fields: Mapping[str, str]) -> Use:
         out_dtype=fields.get("out_dtype"),
         epilogue=fields.get("epilogue", "none")[:40],
         batch=parse_dimension("The batch", _digits(fields.get("batch", "1"))),
+        scaling=fields.get("scaling"),
+        fast_accum=accumulation == FAST,
     )
+    if accumulation not in (FAST, "") and parse_dtype(accumulation) != problem.acc_dtype:
+        raise InputError(f"{problem.dtype} is summed in {problem.acc_dtype}, not {accumulation}. Correct acc_dtype.")
     return Use(problem)
 
 
@@ -54,6 +61,7 @@ def _deepbench(fields: Mapping[str, str]) -> Use:
     stated = _ours({"dtype": "fp16", **fields}).problem
     types = stated.dtype, stated.dtype
     call = Call(stated.m, stated.n, stated.k, letters, types, stated.out_dtype, stated.batch, epilogue=stated.epilogue)
+    call = call._replace(scaling=stated.scaling, fast_accum=stated.acc_dtype == FAST)
     return call.use(*[_DEEPBENCH_NOTE] * ("dtype" not in fields))
 
 

@@ -24,7 +24,7 @@ _OP = re.compile(r"(?P<kind>[a-z]+)tunableop_(?P<types>.+)_(?P<letters>[nt]{2})"
 _TYPE = re.compile(r"float[48]_[a-z0-9]+(?:_x2)?|[^_]+")
 _PARAMS = re.compile(
     r"(?P<letters>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<leading>#_#_#))?"
-    r"(?:_rw_[01])?(?:_bias_(?P<bias>\w+))?".replace("#", "[0-9]{1,18}")
+    r"(?:_rw_(?P<rowwise>[01]))?(?:_bias_(?P<bias>\w+))?".replace("#", "[0-9]{1,18}")
 )
 _DELIMITER = re.compile("[,;\t|]")
 _PADDING = '\ufeff\xa0" \n'
@@ -79,6 +79,7 @@ def _use(op: str, params: str) -> Use:
         batch=int(sizes["batch"] or 1),
         leading=tuple(map(int, sizes["leading"].split("_"))) if sizes["leading"] else (),
         epilogue="bias" if name["kind"] == "gemmandbias" or sizes["bias"] not in (None, "none") else "none",
+        scaling="row" if sizes["rowwise"] == "1" else None,
     ).use(_COUNT_NOTE)
 
 

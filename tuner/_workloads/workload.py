@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tuner._errors import InputError
-from tuner._problem import Problem
+from tuner._problem import Problem, make_problem
 
 MAX_PROBLEMS = 10_000
 # A trace repeats itself, so importers keep what they have parsed, and yield the very same `Use` again.
@@ -54,10 +54,15 @@ class Skipped:
     places: list[int | str] = field(default_factory=list)
 
 
+def _retyped(problem: Problem, dtype: str) -> Problem:
+    shape = problem.m, problem.n, problem.k
+    return make_problem(shape, dtype, problem.layout, epilogue=problem.epilogue, batch=problem.batch)
+
+
 class Workload:
     """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms.
 
-    `dtype` replaces each problem's types.
+    `dtype` replaces each problem's types and scales.
     """
 
     def __init__(self, source: str, *, bucket: bool = False, dtype: str | None = None) -> None:
@@ -94,7 +99,7 @@ class Workload:
         groups[group] += use.calls
 
     def _place(self, use: Use) -> tuple[Counter[str], str]:
-        problem = replace(use.problem, dtype=self._dtype, out_dtype=self._dtype) if self._dtype else use.problem
+        problem = _retyped(use.problem, self._dtype) if self._dtype else use.problem
         m, *others = vars(problem).values()
         key = (m - 1).bit_length() if self._bucket else m, *others
         group = self._groups.setdefault(use.group.casefold(), use.group)

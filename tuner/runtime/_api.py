@@ -5,13 +5,15 @@ import io
 import operator
 import os
 import sys
+from collections import Counter
+from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
 from tuner._bundle.folder import read_bundle
 from tuner._errors import InputError
 from tuner._files import replace_file
-from tuner._problem import make_problem
+from tuner._problem import Problem, make_problem
 from tuner._table import Index, Lookup
 from tuner.runtime import _arrays
 from tuner.runtime._dispatch import Dispatcher
@@ -33,7 +35,7 @@ class Table:
             self._adopt_torch()
 
     def matmul(self, a: Any, b: Any, out: Any = None) -> Any:
-        """`a[..., K] @ b[K, N]`. The layout comes from the strides, and a miss is left to the framework."""
+        """`a[..., K] @ b[K, N]`, or a batch. The layout comes from the strides, and a miss is left to the framework."""
         if self._is_tensor(a):
             return self._torch.matmul(self._number, a, b, out)
         return _arrays.matmul(self, self._dispatcher, a, b, out)
@@ -44,13 +46,62 @@ class Table:
             return self._torch.linear(self._number, x, weight, bias)
         return _arrays.linear(self, self._dispatcher, x, weight, bias)
 
+    def gemm(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        bias: Any = None,
+        activation: str | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        addend: Any = None,
+        a_scale: Any = None,
+        b_scale: Any = None,
+        out_dtype: Any = None,
+        out_scale: Any = None,
+        amax: Any = None,
+        fast_accum: bool = False,
+        out: Any = None,
+    ) -> Any:
+        """`activation(alpha * (a_scale * a) @ (b_scale * b) + beta * addend + bias)`, in one kernel.
+
+        `a` and `b` are [..., K] and [K, N], or [B, M, K] and [B, K, N]. An fp8 output is multiplied by `out_scale`
+        and saturates, and `amax` rises to its largest magnitude before that. What is given selects the entry.
+        """
+        arrays = a, b, bias, addend, a_scale, b_scale, out_scale, amax
+        numbers = [None if number is None else float(number) for number in (alpha, beta)]
+
+        def run(*tensors: Any) -> Any:
+            self._is_tensor(tensors[0])
+            dtype = self._torch.dtype_named(out_dtype)
+            request = self._torch.Request(*tensors[:-1], *numbers, activation, dtype, bool(fast_accum))
+            return self._torch.gemm(self._number, request, tensors[-1])
+
+        if self._is_tensor(a):
+            return run(*arrays, out)
+        result = _arrays.through_dlpack(run, *arrays, out, hosts=["torch"])
+        return result if out is None else out
+
     def patch(self, model: Any) -> int:
         """Sends each plain `torch.nn.Linear` in a model through this table, and returns how many there were."""
         self._adopt_torch()
         return int(self._torch.patch(self._number, model))
 
     def lookup(
-        self, m: int, n: int, k: int, dtype: Any = "bf16", layout: str = "nt", *, gpu: str | None = None
+        self,
+        m: int,
+        n: int,
+        k: int,
+        dtype: Any = "bf16",
+        layout: str = "nt",
+        *,
+        gpu: str | None = None,
+        out_dtype: Any = None,
+        epilogue: str = "none",
+        batch: int = 1,
+        scaling: str | None = None,
+        fast_accum: bool = False,
     ) -> Lookup:
         """What dense, aligned operands would get.
 
@@ -63,21 +114,34 @@ class Table:
         index = self._dispatcher.index
         try:
             card = index.card_named(gpu) if gpu else self._dispatcher.current_card() or index.only_card()
-            return index.find(card, make_problem(sizes, str(dtype), layout))
+            problem = make_problem(
+                sizes,
+                str(dtype),
+                layout,
+                out_dtype=out_dtype and str(out_dtype),
+                epilogue=epilogue,
+                batch=operator.index(batch),
+                scaling=scaling,
+                fast_accum=fast_accum,
+            )
+            return index.find(card, problem)
         except InputError as error:
             raise ValueError(str(error)) from None
 
     @property
     def misses(self) -> dict[tuple[int, int, int, str, str], int]:
         """The count of calls that found no entry, by (m, n, k, dtype, layout), most frequent first."""
-        return {(p.m, p.n, p.k, p.dtype, p.layout): count for p, count in self._dispatcher.misses()}
+        counts: Counter[tuple[int, int, int, str, str]] = Counter()
+        for p, count in self._dispatcher.misses():
+            counts[p.m, p.n, p.k, p.dtype, p.layout] += count
+        return dict(counts.most_common())
 
     def save_misses(self, path: str | os.PathLike[str]) -> None:
-        """Writes the misses as a suite for `tune bench`."""
+        """Writes the misses as a suite for `tune bench`, with their output types, epilogues, batches and scales."""
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(["group", "m", "n", "k", "dtype", "layout", "count"])
-        writer.writerows(["missed", *problem, count] for problem, count in self.misses.items())
+        writer.writerow(["group", *(field.name for field in fields(Problem)), "count"])
+        writer.writerows(["missed", *astuple(problem), count] for problem, count in self._dispatcher.misses())
         replace_file(Path(path).resolve(), text.getvalue().encode())
 
     def _is_tensor(self, array: Any) -> bool:

@@ -3,14 +3,16 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from tuner._problem import make_problem
 from tuner.runtime._dispatch import Dispatcher
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 
-_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
+_KINDS = {name: make_problem((1, 1, 1), name) for name in ("bfloat16", "float16", "float32")}
 _DLPACK_CUDA = 2
+_HOSTS = "torch", "cupy"
 
 
 class _Table(Protocol):
@@ -22,13 +24,13 @@ class _Table(Protocol):
 def matmul(table: _Table, dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
     if _is_cupy(a):
         return _cupy_product(dispatcher, a, b, out)
-    result = _through_dlpack(table.matmul, a, b, out)
+    result = through_dlpack(table.matmul, a, b, out)
     return result if out is None else out
 
 
 def linear(table: _Table, dispatcher: Dispatcher, x: Any, weight: Any, bias: Any) -> Any:
     if not _is_cupy(x):
-        return _through_dlpack(table.linear, x, weight, bias)
+        return through_dlpack(table.linear, x, weight, bias)
     product_shape(x, weight, b_is_weight=True, bias=bias)
     product = _cupy_product(dispatcher, x, weight.T, None)
     with x.device:
@@ -54,7 +56,7 @@ def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
         if left and right and result and not (result.overlaps(left, c.itemsize) or result.overlaps(right, c.itemsize)):
             key = a.device.id, a.dtype, *(x._replace(address=x.address % ALIGNMENT) for x in (left, right, result))
             if (route := dispatcher.routes.by_key.get(key)) is None:
-                route = dispatcher.route(a.device.id, _DTYPES.get(a.dtype.name), left, right, result)
+                route = dispatcher.route(a.device.id, _KINDS.get(a.dtype.name), left, right, result)
                 dispatcher.remember(key, route)
             if route.bound:
                 workspace = cupy.cuda.alloc(route.workspace_bytes)  # the pool keeps it to this stream
@@ -68,17 +70,18 @@ def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
         return c
 
 
-def _through_dlpack(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Borrows the arrays into PyTorch or CuPy, which allocate, order the streams and serve a miss."""
+def through_dlpack(function: Callable[..., Any], first: Any, *others: Any, hosts: Sequence[str] = _HOSTS) -> Any:
+    """Borrows the arrays into one of the `hosts`, which allocate, order the streams and serve a miss."""
     for array in (first, *others):
         if array is not None and (not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] != _DLPACK_CUDA):
             raise TypeError(
                 f"A {type(array).__name__} was given. Use PyTorch tensors, or DLPack arrays on a CUDA device."
             )
-    hosts = sorted(("torch", "cupy"), key=lambda name: name not in sys.modules)
-    name = next(filter(importlib.util.find_spec, hosts), None)
+    name = next(filter(importlib.util.find_spec, sorted(hosts, key=lambda name: name not in sys.modules)), None)
     if name is None:
-        raise ImportError("DLPack arrays are run through PyTorch or CuPy. Install either.")
+        raise ImportError(f"These arrays are run through {' or '.join(hosts)}, which is not installed. Install it.")
     host = importlib.import_module(name)
     result = function(*(None if array is None else host.from_dlpack(array) for array in (first, *others)))
+    if _is_cupy(first):
+        return sys.modules["cupy"].from_dlpack(result)
     return first.__array_namespace__().from_dlpack(result) if hasattr(first, "__array_namespace__") else result

@@ -6,14 +6,16 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tuner._gpu import context, cublaslt, device
 from tuner._gpu.driver import checked, cu, libcuda
 from tuner._gpu.executor import BoundPlan, LoadedPlan
 from tuner._kernel import dense_symbols
-from tuner._plan import evaluate
-from tuner._problem import ELEMENT_BYTES, Problem
+from tuner._plan import STRIDES, Symbols, evaluate
+from tuner._problem import Problem
+from tuner._support import why_unsupported
 from tuner._table import Card, Entry, Index
 from tuner.runtime._operands import ALIGNMENT, Matrix
 
@@ -40,6 +42,7 @@ class Route:
         takes_bias: bool = False,
     ) -> None:
         self.bound, self.workspace_bytes, self.missed, self.takes_bias = bound, workspace_bytes, missed, takes_bias
+        self.fuses_bias = False
         self._primary, self._used = primary, False
         if bound:
             self._current, self._primary_address = ctypes.c_void_p(), int(primary)
@@ -104,20 +107,32 @@ class Dispatcher:
             self.routes.by_key.clear()
         self.routes.by_key[key] = value
 
-    def route(self, device_index: int, dtype: str | None, a: Matrix, b: Matrix, c: Matrix | None) -> Route:
-        """`c` is None for a fresh allocation."""
+    def route(
+        self,
+        device_index: int,
+        kind: Problem | None,
+        a: Matrix,
+        b: Matrix,
+        c: Matrix | None,
+        extras: Symbols | None = None,
+    ) -> Route:
+        """The problem is `kind` with these operands' sizes and layout. `c` is None for a fresh allocation."""
         if 0 in (a.rows, a.columns, b.columns):
             return Route()
         with self._lock:
             if device_index not in self._devices:
                 self._devices[device_index] = _Device(device_index)
             gpu = self._devices[device_index]
-        c = c or Matrix(a.rows, b.columns, b.columns, 1, a.address - a.address % ALIGNMENT)
+        width = b.columns // 2 if kind and kind.is_gated else b.columns
+        c = c or Matrix(a.rows, width, width, 1, a.address - a.address % ALIGNMENT)
         in_a, in_b, in_c = a.storage("n"), b.storage("t"), c.storage("n")
-        if not (gpu.card and dtype and in_a and in_b and in_c) or in_c[0] != "n":
+        if not (gpu.card and kind and in_a and in_b and in_c) or in_c[0] != "n":
             return Route(gpu.primary)
-        problem = Problem(a.rows, b.columns, a.columns, dtype, in_a[0] + in_b[0], out_dtype=dtype)
+        problem = replace(kind, m=a.rows, n=b.columns, k=a.columns, layout=in_a[0] + in_b[0])
+        if why_unsupported(problem):
+            return Route(gpu.primary)
         operands = {"lda": in_a[1], "ldb": in_b[1], "ldc": in_c[1], "a": a.address, "b": b.address, "c": c.address}
+        operands |= extras or {}
         entry = self.index.find(gpu.card, problem, operands)._entry
         if entry is None:
             return Route(gpu.primary, missed=problem)
@@ -134,7 +149,7 @@ def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[s
     # Any aligned address will do for the workspace until a call brings the real one.
     stand_in = operands["a"] - operands["a"] % ALIGNMENT
     symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
-    pass_us = _PASS_US + 2 * problem.m * problem.n * ELEMENT_BYTES[problem.out_dtype] / _PASS_BYTES_PER_US
+    pass_us = _PASS_US + 2 * problem.m * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
     return Route(
         gpu.primary,
         gpu.plans[kernel.digest].bind(symbols),
@@ -146,8 +161,10 @@ def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[s
 def _vendor_route(gpu: _Device, index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
     """The algorithm was chosen for one problem, dense and aligned, by one version of the library."""
     vendor = entry.vendor
-    dense = all(operands[f"ld{x}"] == getattr(problem, f"ld{x}") and operands[x] % ALIGNMENT == 0 for x in "abc")
-    if not (vendor and dense and problem == entry.problem and vendor.version == cublaslt.version()):
+    tuned = dense_symbols(problem, entry.card.sm_count)
+    dense = all(operands.get(name, tuned[name]) == tuned[name] for name in ("lda", "ldb", "ldc", *STRIDES))
+    aligned = all(operands[name] % ALIGNMENT == 0 for name in (*"abc", *problem.extra_bytes))
+    if not (vendor and dense and aligned and problem == entry.problem and vendor.version == cublaslt.version()):
         return Route(gpu.primary)
     if problem not in gpu.matmuls:
         gpu.matmuls[problem] = cublaslt.Matmul(problem, index)

@@ -1,38 +1,46 @@
 """PyTorch tensors: a short path for eager inference, and an op for autograd and torch.compile."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tuner._plan import EXTRAS
+from tuner._problem import make_problem
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
+from tuner.runtime._fused import gemm
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
+from tuner.runtime._request import Request, dtype_named, operand_dtype
+from tuner.runtime._tensors import is_foreign, is_ordinary, launch
 
-__all__ = ["Tensor", "linear", "matmul", "patch"]
+__all__ = ["Request", "Tensor", "dtype_named", "gemm", "linear", "matmul", "patch"]
 
-_DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
-_PLAIN = (Tensor, torch.nn.Parameter)
-_is_compiling, _is_grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
-# torch.cuda.current_stream builds a Python object, which costs more than the launch.
-_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream)
+_EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
+_BEFORE_BIAS = (0,) * EXTRAS.index("bias")
 
 
 def matmul(number: int, a: Any, b: Any, out: Any) -> Any:
+    if a.dtype in _EIGHT_BIT or (getattr(b, "ndim", 2) == 3 and operand_dtype(a.dtype)):
+        return gemm(number, Request(_autocast(a), _autocast(b)), out)
     if out is not None:
         return _matmul_into(number, a, b, out)
-    if _is_ordinary(a, b):
+    if is_ordinary(a, b):
         return _product(DISPATCHERS[number], a, b, False)
     a, b = _autocast(a), _autocast(b)
     shape = product_shape(a, b, b_is_weight=False)
-    if _is_foreign(a, b):
+    if is_foreign(a, b):
         return torch.matmul(a, b)
     return _op(a.reshape(math.prod(shape[:-1]), a.shape[-1]), b, number).view(shape)
 
 
 def linear(number: int, x: Any, weight: Any, bias: Any) -> Any:
-    if _is_ordinary(x, weight) and (bias is None or _is_ordinary(bias, bias)):
+    if x.dtype in _EIGHT_BIT:
+        product_shape(x, weight, b_is_weight=True)
+        return gemm(number, Request(x, weight.t(), bias), None)
+    if is_ordinary(x, weight) and (bias is None or is_ordinary(bias, bias)):
         return _product(DISPATCHERS[number], x, weight, True, bias)
     x, weight, bias = _autocast(x), _autocast(weight), _autocast(bias)
     product_shape(x, weight, b_is_weight=True, bias=bias)
@@ -40,45 +48,32 @@ def linear(number: int, x: Any, weight: Any, bias: Any) -> Any:
     return product if bias is None else product + bias
 
 
-def _is_ordinary(a: Any, b: Any) -> bool:
-    """Whether the product can go straight to a kernel, with nothing in PyTorch needing to see it."""
-    return not (
-        _is_compiling()
-        or not (_is_plain(a) and _is_plain(b))
-        or (_is_grad_enabled() and (a.requires_grad or b.requires_grad))
-        or torch.is_autocast_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or _is_transformed()
-    )
-
-
-def _is_plain(x: Any) -> bool:
-    return type(x) in _PLAIN and x.layout == torch.strided
-
-
-def _is_transformed() -> bool:
-    """Under vmap or forward-mode differentiation, for which the op has no rules."""
-    return bool(torch._C._are_functorch_transforms_active()) or torch.autograd.forward_ad._current_level >= 0
-
-
-def _is_foreign(a: Any, b: Any) -> bool:
-    """Sparse tensors, and subclasses such as sharded or quantised ones, bring their own product."""
-    return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
-
-
 def _autocast(x: Any) -> Any:
     if not isinstance(x, Tensor) or not x.is_cuda or not torch.is_autocast_enabled():
         return x
-    return x.to(torch.get_autocast_dtype("cuda")) if x.is_floating_point() and x.dtype != torch.float64 else x
+    return x.to(torch.get_autocast_dtype("cuda")) if x.is_floating_point() and x.element_size() in (2, 4) else x
 
 
 def _matrix(x: Any) -> Matrix | None:
     return flatten(x.shape, x.stride(), x.data_ptr())
 
 
-def _route(dispatcher: Dispatcher, a: Any, left: Matrix, right: Matrix, result: Matrix | None) -> Route:
-    return dispatcher.route(a.get_device(), _DTYPES.get(a.dtype), left, right, result) if a.is_cuda else Route()
+def _route(
+    dispatcher: Dispatcher, a: Any, left: Matrix, right: Matrix, result: Matrix | None, bias: Any = None
+) -> Route:
+    """An entry that fuses the bias comes first. If the bare product is a miss too, the fused one is what is missed."""
+    if not a.is_cuda:
+        return Route()
+    dtype, device = operand_dtype(a.dtype), a.get_device()
+    kind = make_problem((1, 1, 1), dtype) if dtype else None
+    if kind is None or bias is None or not bias.is_contiguous():
+        return dispatcher.route(device, kind, left, right, result)
+    fused = dispatcher.route(device, replace(kind, epilogue="bias"), left, right, result, {"bias": bias.data_ptr()})
+    if fused.missed is None:
+        fused.takes_bias = fused.fuses_bias = True
+        return fused
+    bare = dispatcher.route(device, kind, left, right, result)
+    return fused if bare.missed else bare
 
 
 def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: Any = None) -> Any:
@@ -88,7 +83,8 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         (a.shape, a.stride(), a.dtype, a.device, a_address % ALIGNMENT),
         (b.shape, b.stride(), b.dtype, b.device, b_address % ALIGNMENT),
         b_is_weight,
-        None if bias is None else (bias.shape, bias.dtype, bias.device),
+        None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.device, bias.data_ptr() % ALIGNMENT),
+        a.dtype is torch.float32 and operand_dtype(a.dtype),
     )
     known = dispatcher.routes.by_key.get(key)
     if known is None:
@@ -96,7 +92,7 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         left, right = _matrix(a), _matrix(b.t() if b_is_weight else b)
         if left is None or right is None:
             return _product(dispatcher, a.contiguous(), b, b_is_weight, bias)
-        known = _route(dispatcher, a, left, right, None), shape
+        known = _route(dispatcher, a, left, right, None, bias), shape
         dispatcher.remember(key, known)
     route, shape = known
     if route.bound is None or (bias is not None and not route.takes_bias):
@@ -104,23 +100,20 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         with route.first_use():
             return functional.linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
     c = a.new_empty(*shape)  # parsed faster than one tuple
-    _launch(route, a_address, b_address, c)
+    if route.fuses_bias:
+        launch(route, a_address, b_address, c, *_BEFORE_BIAS, bias.data_ptr())
+        return c
+    launch(route, a_address, b_address, c)
     return c if bias is None else c.add_(bias)
 
 
-def _launch(route: Route, a_address: int, b_address: int, c: Any) -> None:
-    # The caching allocator keeps a workspace to its stream, and to its graph under capture.
-    workspace = c.new_empty(route.workspace_bytes, dtype=torch.uint8) if route.workspace_bytes else None
-    addresses = a_address, b_address, c.data_ptr(), 0 if workspace is None else workspace.data_ptr()
-    route.enqueue(addresses, _current_stream(c.get_device()))
-
-
 def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
-    if not (_is_ordinary(a, b) and _is_ordinary(out, out)):
+    if not (is_ordinary(a, b) and is_ordinary(out, out)):
         product_shape(a, b, b_is_weight=False, out=out)
         return out.copy_(matmul(number, a, b, None))
     dispatcher = DISPATCHERS[number]
-    key = tuple((x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT) for x in (a, b, out))
+    layouts = [(x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT) for x in (a, b, out)]
+    key = *layouts, a.dtype is torch.float32 and operand_dtype(a.dtype)
     route = dispatcher.routes.by_key.get(key)
     if route is None:
         product_shape(a, b, b_is_weight=False, out=out)
@@ -131,7 +124,7 @@ def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
         dispatcher.remember(key, route)
     if route.bound is None or _overlaps(out, a) or _overlaps(out, b):
         return out.copy_(_product(dispatcher, a, b, False))
-    _launch(route, a.data_ptr(), b.data_ptr(), out)
+    launch(route, a.data_ptr(), b.data_ptr(), out)
     torch.autograd.graph.increment_version(out)
     return out
 

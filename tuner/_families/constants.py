@@ -1,0 +1,29 @@
+"""What the shared pieces of the templates know about a problem."""
+
+from tuner._families.launch import vector
+from tuner._formats import ACTIVATIONS
+from tuner._kernel import Knob
+from tuner._problem import Problem
+
+_PTX_TYPES = {"fp16": "f16", "fp32": "f32", "int8": "s8", "int32": "s32"}
+
+
+def problem_constants(problem: Problem) -> dict[str, Knob]:
+    types = {"in_type": problem.dtype, "out_type": problem.out_dtype, "side_type": problem.side_dtype}
+    flags = {
+        **{term: term in problem.terms for term in ("alpha", "beta", "bias")},
+        "fused": problem.is_fused,
+        "batched": problem.batch > 1,
+        "promotes": problem.promotes,
+        "a_mn_major": problem.a_mn_major,
+        "b_mn_major": problem.b_mn_major,
+    }
+    return {
+        **{name: _PTX_TYPES.get(dtype, dtype) for name, dtype in types.items()},
+        **{name: int(flag) for name, flag in flags.items()},
+        "element_bytes": problem.element_bytes,
+        "out_bytes": problem.out_bytes,
+        "c_vector": vector(problem.out_n, problem.out_bytes),
+        "scaling": problem.scaling,
+        "activation": next((name for name in ACTIVATIONS if name in problem.terms), "none"),
+    }

@@ -1,0 +1,131 @@
+"""`Table.gemm`: PyTorch products with scales, an epilogue, another output type or a batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuner._plan import EXTRAS, STRIDES, float_bits
+from tuner._problem import Problem
+from tuner.runtime._composed import composed
+from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
+from tuner.runtime._operands import ALIGNMENT, flatten
+from tuner.runtime._request import Request, describe, operand_dtype
+from tuner.runtime._tensors import is_foreign, is_ordinary, launch
+
+
+def gemm(number: int, request: Request, out: Any) -> Any:
+    tensors = [x for x in (*request.tensors, out) if x is not None]
+    if out is not None:
+        _check_out(request, out)
+    if all(is_ordinary(x, x) for x in tensors):
+        return _run(DISPATCHERS[number], request, out)
+    if any(is_foreign(x, x) or (x.requires_grad and torch.is_grad_enabled()) for x in tensors):
+        result = composed(request, describe(request))
+    else:
+        result = _op(*request, number)
+    return result if out is None else out.copy_(result)
+
+
+def _check_out(request: Request, out: Any) -> None:
+    if not all(isinstance(x, Tensor) and x.ndim for x in (request.a, request.b)):
+        describe(request)
+    if not isinstance(out, Tensor) or out.dtype != request.result_dtype:
+        raise TypeError(f"out is {getattr(out, 'dtype', type(out).__name__)}. It must be {request.result_dtype}.")
+    if tuple(out.shape) != request.result_shape or out.device != request.a.device:
+        wanted = f"{list(request.result_shape)} on {request.a.device}"
+        raise ValueError(f"out is {list(out.shape)} on {out.device}. It must be {wanted}.")
+
+
+def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
+    """Whatever the key holds is checked once, when its route is made."""
+    key = (
+        *(
+            None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
+            for x in request.tensors
+        ),
+        *(request.alpha is None, request.beta is None, *request[-3:], operand_dtype(request.a.dtype)),
+    )
+    if (known := dispatcher.routes.by_key.get(key)) is None:
+        problem = describe(request)
+        known = problem, _route(dispatcher, _as_kernels_take(request, problem), problem)
+        dispatcher.remember(key, known)
+    problem, route = known
+    if route.bound is None:
+        dispatcher.count_miss(route)
+        with route.first_use(), torch.autocast("cuda", enabled=False):
+            result = composed(request, problem)
+        return result if out is None else out.copy_(result)
+    ready = _as_kernels_take(request, problem)
+    direct = out is not None and _can_write(out, ready)
+    c = out if direct else ready.a.new_empty(request.result_shape, dtype=request.result_dtype)
+    launch(route, ready.a.data_ptr(), ready.b.data_ptr(), c, *_extras(ready).values())
+    for written in (ready.amax, out if direct else None):
+        if written is not None:
+            torch.autograd.graph.increment_version(written)
+    return c if direct or out is None else out.copy_(c)
+
+
+def _as_kernels_take(request: Request, problem: Problem) -> Request:
+    """Copies only what is not laid out so already."""
+    a_scale, b_scale = request.a_scale, request.b_scale
+    if problem.scaling == "row":
+        a_scale, b_scale = _spread(a_scale, problem.m, request.a), _spread(b_scale, problem.n, request.a)
+    elif problem.scaling == "block":
+        a_scale, b_scale = a_scale.reshape(problem.scale_shapes[0]).t().contiguous(), b_scale.t().contiguous()
+    uneven = request.b.ndim == 2 and flatten(request.a.shape, request.a.stride(), 0) is None
+    bias, addend = (None if x is None else x.contiguous() for x in (request.bias, request.addend))
+    a = request.a.contiguous() if uneven else request.a
+    return request._replace(a=a, a_scale=a_scale, b_scale=b_scale, bias=bias, addend=addend)
+
+
+def _spread(scale: Any, count: int, beside: Any) -> Any:
+    if scale is None:
+        return beside.new_ones(count, dtype=torch.float32)
+    return scale.flatten().expand(count).contiguous()
+
+
+def _extras(request: Request) -> dict[str, int]:
+    numbers = {"alpha": request.alpha, "beta": request.beta}
+    values = {name: float_bits(1 if number is None else number) for name, number in numbers.items()}
+    tensors = {name: getattr(request, name) for name in EXTRAS if name not in numbers}
+    values |= {name: 0 if tensor is None else tensor.data_ptr() for name, tensor in tensors.items()}
+    return {name: values[name] for name in EXTRAS}
+
+
+def _route(dispatcher: Dispatcher, request: Request, problem: Problem) -> Route:
+    a, b, batched = request.a, request.b, request.b.ndim == 3
+    left, right = (flatten(x.shape[batched:], x.stride()[batched:], x.data_ptr()) for x in (a, b))
+    if not (a.is_cuda and left and right and problem.batch):
+        return Route()
+    strides = dict(zip(STRIDES, (a.stride(0), b.stride(0)), strict=False)) if problem.batch > 1 else {}
+    return dispatcher.route(a.get_device(), problem, left, right, None, _extras(request) | strides)
+
+
+def _can_write(out: Any, request: Request) -> bool:
+    """Routes are made for a fresh output. This one may be the addend itself, but share memory with no other input."""
+    storage, addend = out.untyped_storage().data_ptr(), request.addend
+    in_place = addend is not None and (addend.data_ptr(), addend.dtype) == (out.data_ptr(), out.dtype)
+    inputs = request._replace(addend=None) if in_place else request
+    apart = all(x is None or x.untyped_storage().data_ptr() != storage for x in inputs.tensors)
+    return bool(apart and out.is_contiguous() and out.data_ptr() % ALIGNMENT == 0)
+
+
+def _op_eager(*arguments: Any) -> Any:
+    request, table = Request(*arguments[:-1]), arguments[-1]
+    # A graph saved by another process may name a table that this one has not loaded.
+    return _run(DISPATCHERS[table], request) if table in DISPATCHERS else composed(request, describe(request))
+
+
+def _op_fake(*arguments: Any) -> Any:
+    request = Request(*arguments[:-1])
+    return request.a.new_empty(request.result_shape, dtype=request.result_dtype)
+
+
+_SCHEMA = (
+    "(Tensor a, Tensor b, Tensor? bias, Tensor? addend, Tensor? a_scale, Tensor? b_scale, Tensor? out_scale, "
+    "Tensor(a!)? amax, float? alpha, float? beta, str? activation, ScalarType? out_dtype, bool fast_accum, int table) "
+    "-> Tensor"
+)
+_op = torch.library.custom_op("gemm_tuner::gemm", _op_eager, mutates_args=("amax",), schema=_SCHEMA)
+_op.register_fake(_op_fake)

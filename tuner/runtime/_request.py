@@ -1,0 +1,163 @@
+"""The arguments of `Table.gemm`, as PyTorch tensors: what they ask for, and whether they agree."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tuner._errors import InputError
+from tuner._formats import ACTIVATIONS, FP8, SCALE_BLOCK, parse_dtype
+from tuner._problem import Problem, make_problem
+from tuner._support import why_unsupported
+
+DTYPES = {
+    torch.bfloat16: "bf16",
+    torch.float16: "fp16",
+    torch.float32: "fp32",
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.int8: "int8",
+    torch.int32: "int32",
+}
+TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+
+
+def operand_dtype(dtype: Any) -> str | None:
+    """float32 is tf32 where PyTorch's own products would be."""
+    if dtype is not torch.float32:
+        return None if dtype is torch.int32 else DTYPES.get(dtype)
+    settings = torch.backends.cuda.matmul
+    precision = getattr(settings, "fp32_precision", None)
+    return "tf32" if (settings.allow_tf32 if precision is None else precision == "tf32") else "fp32"
+
+
+def dtype_named(dtype: Any) -> Any:
+    """A torch.dtype, from one or from a name such as `e4m3`."""
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    try:
+        return TORCH_DTYPES[parse_dtype(str(dtype))]
+    except (InputError, KeyError):
+        raise TypeError(f"out_dtype is {dtype!r:.40}. Use one of {', '.join(TORCH_DTYPES)}.") from None
+
+
+class Request(NamedTuple):
+    a: Any
+    b: Any
+    bias: Any = None
+    addend: Any = None
+    a_scale: Any = None
+    b_scale: Any = None
+    out_scale: Any = None
+    amax: Any = None
+    alpha: float | None = None
+    beta: float | None = None
+    activation: str | None = None
+    out_dtype: Any = None
+    fast_accum: bool = False
+
+    @property
+    def tensors(self) -> tuple[Any, ...]:
+        return self[:8]
+
+    @property
+    def terms(self) -> list[str]:
+        given = {"alpha": self.alpha, "beta": self.addend, "bias": self.bias, self.activation or "": self.activation}
+        return [term for term, value in given.items() if value is not None]
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.a_scale is not None or self.b_scale is not None
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return *self.a.shape[:-1], self.b.shape[-1] // (2 if self.activation == "gated_silu" else 1)
+
+    @property
+    def result_dtype(self) -> Any:
+        if self.out_dtype is not None or self.a.element_size() > 1:
+            return self.out_dtype or self.a.dtype
+        exact = self.a.dtype == torch.int8 and not (self.is_scaled or self.terms)
+        return torch.int32 if exact else torch.bfloat16
+
+
+def describe(request: Request) -> Problem:
+    """With the layout `nt`, whatever the strides. Raises TypeError or ValueError unless the arguments agree."""
+    a, b = request.a, request.b
+    for name, value in zip(request._fields, request.tensors, strict=False):
+        if value is None and name not in ("a", "b"):
+            continue
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name} is a {type(value).__name__}. Give a tensor.")
+        if value.device != a.device:
+            raise ValueError(f"a is on {a.device} and {name} is on {value.device}. Put them on one device.")
+    dtype, out_dtype = operand_dtype(a.dtype), DTYPES.get(request.result_dtype)
+    if a.dtype != b.dtype:
+        raise TypeError(f"a is {a.dtype} and b is {b.dtype}. Give them one dtype.")
+    if dtype is None or out_dtype is None:
+        known = ", ".join(map(str, DTYPES))
+        raise TypeError(f"gemm does not turn {a.dtype} into {request.result_dtype}. Its types are {known}.")
+    batched = a.ndim == b.ndim == 3 and len(a) == len(b)
+    if not (batched or (a.ndim and b.ndim == 2)) or a.shape[-1] != b.shape[-2]:
+        shapes = f"a is {list(a.shape)} and b is {list(b.shape)}"
+        raise ValueError(f"{shapes}. They must be [..., K] and [K, N], or [B, M, K] and [B, K, N].")
+    if request.activation not in (None, *ACTIVATIONS):
+        raise ValueError(f"The activation {request.activation!r} is not known. Use one of {', '.join(ACTIVATIONS)}.")
+    sizes = math.prod(a.shape[batched:-1]), b.shape[-1], b.shape[-2]
+    problem = make_problem(
+        sizes,
+        dtype,
+        out_dtype=out_dtype,
+        epilogue="+".join(request.terms),
+        batch=len(a) if batched else 1,
+        scaling="tensor" if request.is_scaled else None,
+        fast_accum=request.fast_accum,
+    )
+    problem = replace(problem, scaling=_scaling(request, problem)) if request.is_scaled else problem
+    if problem.is_gated and problem.n % 2:
+        raise ValueError(f"gated_silu needs as many gate columns as up columns, and b has {problem.n} in all.")
+    # PyTorch serves the sizes that no kernel takes.
+    if reason := why_unsupported(replace(problem, n=SCALE_BLOCK, batch=min(problem.batch, 2))):
+        raise ValueError(reason)
+    _check_sides(request, problem)
+    return problem
+
+
+def _scaling(request: Request, problem: Problem) -> str:
+    """A single scale, or none, can stand beside a scale for each row."""
+    scales = request.a_scale, request.b_scale
+    for name, scale in zip(("a_scale", "b_scale"), scales, strict=True):
+        if scale is not None and scale.dtype != torch.float32:
+            raise TypeError(f"{name} is {scale.dtype}. Scales are torch.float32.")
+    single = [scale is None or scale.numel() == 1 for scale in scales]
+    if all(single):
+        return "tensor"
+    a_shape, b_shape = (() if scale is None else tuple(scale.shape) for scale in scales)
+    rows, (m, n) = tuple(request.a.shape[:-1]), (problem.m, problem.n)
+    if (single[0] or a_shape in ((m,), (m, 1), (*rows, 1))) and (single[1] or b_shape in ((n,), (1, n))):
+        return "row"
+    a_blocks, b_blocks = replace(problem, scaling="block").scale_shapes
+    if a_shape in (a_blocks, (*rows, a_blocks[1])) and b_shape == b_blocks:
+        return "block"
+    raise ValueError(
+        f"a_scale is {list(a_shape)} and b_scale is {list(b_shape)}. Give one value each; or {[m, 1]} and {[1, n]} "
+        f"for rows; or {list(a_blocks)} and {list(b_blocks)} for blocks, transposing a weight's scales as you do it."
+    )
+
+
+def _check_sides(request: Request, problem: Problem) -> None:
+    side = TORCH_DTYPES[problem.side_dtype]
+    for name, tensor, shape in (("bias", request.bias, (problem.n,)), ("addend", request.addend, request.result_shape)):
+        if tensor is not None and tensor.dtype != side:
+            raise TypeError(f"{name} is {tensor.dtype}. With a {request.result_dtype} output it must be {side}.")
+        if tensor is not None and tuple(tensor.shape) != shape:
+            raise ValueError(f"{name} is {list(tensor.shape)}. It must be {list(shape)}.")
+    if request.beta is not None and request.addend is None:
+        raise ValueError("beta multiplies the addend, and none was given. Pass addend, or leave out beta.")
+    for name, tensor in (("out_scale", request.out_scale), ("amax", request.amax)):
+        if tensor is not None and problem.out_dtype not in FP8:
+            raise ValueError(f"{name} goes with an fp8 output, and this is {request.result_dtype}. Set out_dtype.")
+        if tensor is not None and (tensor.dtype != torch.float32 or tensor.numel() != 1):
+            raise ValueError(f"{name} is {tensor.dtype} of shape {list(tensor.shape)}. It must be one torch.float32.")

@@ -1,0 +1,47 @@
+"""When a PyTorch tensor may go straight to a kernel, and the launch that takes it there."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuner.runtime._dispatch import Route
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_is_compiling, _is_grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
+# torch.cuda.current_stream builds a Python object, which costs more than the launch.
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream)
+
+
+def is_ordinary(a: Any, b: Any) -> bool:
+    """Whether the product can go straight to a kernel, with nothing in PyTorch needing to see it."""
+    return not (
+        _is_compiling()
+        or not (_is_plain(a) and _is_plain(b))
+        or (_is_grad_enabled() and (a.requires_grad or b.requires_grad))
+        or torch.is_autocast_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or _is_transformed()
+    )
+
+
+def _is_plain(x: Any) -> bool:
+    return type(x) in _PLAIN and x.layout == torch.strided
+
+
+def _is_transformed() -> bool:
+    """Under vmap or forward-mode differentiation, for which the op has no rules."""
+    return bool(torch._C._are_functorch_transforms_active()) or torch.autograd.forward_ad._current_level >= 0
+
+
+def is_foreign(a: Any, b: Any) -> bool:
+    """Sparse tensors, and subclasses such as sharded or quantised ones, bring their own product."""
+    return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
+
+
+def launch(route: Route, a_address: int, b_address: int, c: Any, *extras: int) -> None:
+    # The caching allocator keeps a workspace to its stream, and to its graph under capture.
+    workspace = c.new_empty(route.workspace_bytes, dtype=torch.uint8) if route.workspace_bytes else None
+    addresses = a_address, b_address, c.data_ptr(), 0 if workspace is None else workspace.data_ptr(), *extras
+    route.enqueue(addresses, _current_stream(c.get_device()))
