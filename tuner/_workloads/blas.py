@@ -1,5 +1,6 @@
 """A call of BLAS, as traces record it, turned into our row-major problem."""
 
+import operator
 from typing import NamedTuple
 
 from tuner._errors import InputError
@@ -46,7 +47,7 @@ class Call(NamedTuple):
         else:  # the output is the same bytes as its row-major transpose, in which the operands trade places
             m, n, layout = self.n, self.m, second + first
         dense = self.m if first == "n" else self.k, self.k if second == "n" else self.n, n
-        strided = any(ld > tight for ld, tight in zip(self.leading, dense, strict=False))
+        strided = any(map(operator.gt, self.leading, dense))
         if self.row_major_output and "bias" in self.epilogue:
             raise Unsuitable("its bias has an element for each row of a row-major output")
         problem = make_problem(

@@ -33,6 +33,11 @@ _TYPES = {
 _MATMUL = re.compile(r"\[Trace\]\[cublasLt\w{0,40}Matmul\]")
 _MAX_DESCRIPTOR = 800
 _NUMBERS = ("rows", "cols", "ld", "batchCount")
+_USUAL_MATRIX = re.compile(
+    f"type=({'|'.join(_TYPES)}) rows=(#) cols=(#) ld=(#)(?: batchCount=(#) stridedBatchOffset=#)?".replace(
+        "#", "[0-9]{1,18}"
+    )
+)
 _BETA = re.compile(r" beta=([^\s\"[]+)")
 _ADDRESS = re.compile(r"Pointer=\S+")
 
@@ -44,6 +49,16 @@ class _Matrix(NamedTuple):
     ld: int
     batch: int
     row_major: bool
+
+
+class _Operation(NamedTuple):
+    a_transposed: bool
+    b_transposed: bool
+    allows_tf32: bool
+    fast: bool
+    epilogue: str
+    scale_modes: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 def recognises(line: str) -> bool:
@@ -83,35 +98,45 @@ def _descriptor(entry: str, opening: str) -> str | None:
 
 @functools.lru_cache(REMEMBERED)
 def _use(a_text: str | None, b_text: str | None, d_text: str | None, compute_text: str | None, beta: str) -> Use:
-    compute = _fields("computeDesc", compute_text)
+    operation = _operation(compute_text, beta)
     a, b, d = _matrix("Adesc", a_text), _matrix("Bdesc", b_text), _matrix("Ddesc", d_text)
-    a_transposed, b_transposed = _is_transposed(compute, "transa"), _is_transposed(compute, "transb")
-    m, k = (a.cols, a.rows) if a_transposed else (a.rows, a.cols)
-    depth, n = (b.cols, b.rows) if b_transposed else (b.rows, b.cols)
+    m, k = (a.cols, a.rows) if operation.a_transposed else (a.rows, a.cols)
+    depth, n = (b.cols, b.rows) if operation.b_transposed else (b.rows, b.cols)
     if (m, n, k) != (d.rows, d.cols, depth):
         raise InputError(f"{m}x{k} times {depth}x{n} does not give {d.rows}x{d.cols}. Correct or remove the line.")
-    mode = compute.get("computeType", "")
-    a_type, b_type = ("tf32" if x.dtype == "fp32" and mode.endswith("FAST_TF32") else x.dtype for x in (a, b))
-    epilogue = compute.get("epilogue", "default").lower().removeprefix("epilogue_")[:40]
-    terms = ["beta"] * (beta == "some") + [epilogue] * (epilogue != "default")
-    modes = tuple(compute.get(f"{x}ScaleMode", "SCALAR_32F").rpartition("SCALE_")[2][:40] for x in "ab")
-    if (scaling := _SCALINGS.get(modes[::-1] if d.row_major else modes, "")) == "":
-        raise Unsuitable(f"the scale modes {' and '.join(modes)} are not supported")
-    notes = {_ACCUMULATION_NOTE: mode.startswith("COMPUTE_16F"), _BETA_NOTE: beta == "unknown"}
+    if (modes := operation.scale_modes[::-1] if d.row_major else operation.scale_modes) not in _SCALINGS:
+        raise Unsuitable(f"the scale modes {' and '.join(operation.scale_modes)} are not supported")
     return Call(
         m,
         n,
         k,
-        "nt"[a_transposed != a.row_major] + "nt"[b_transposed != b.row_major],
-        (a_type, b_type),
+        "nt"[operation.a_transposed != a.row_major] + "nt"[operation.b_transposed != b.row_major],
+        ("tf32", "tf32") if operation.allows_tf32 and a.dtype == b.dtype == "fp32" else (a.dtype, b.dtype),
         d.dtype,
         batch=d.batch,
         leading=(a.ld, b.ld, d.ld),
-        epilogue="+".join(terms),
+        epilogue=operation.epilogue,
         row_major_output=d.row_major,
-        scaling=scaling,
-        fast_accum=compute.get("fastAccumulationFlag", "0") != "0" and a_type in FP8,
-    ).use(*filter(notes.get, notes))
+        scaling=_SCALINGS[modes],
+        fast_accum=operation.fast and a.dtype in FP8,
+    ).use(*operation.notes)
+
+
+@functools.lru_cache
+def _operation(text: str | None, beta: str) -> _Operation:
+    compute = _fields("computeDesc", text)
+    mode = compute.get("computeType", "")
+    epilogue = compute.get("epilogue", "default").lower().removeprefix("epilogue_")[:40]
+    notes = {_ACCUMULATION_NOTE: mode.startswith("COMPUTE_16F"), _BETA_NOTE: beta == "unknown"}
+    return _Operation(
+        a_transposed=_is_transposed(compute, "transa"),
+        b_transposed=_is_transposed(compute, "transb"),
+        allows_tf32=mode.endswith("FAST_TF32"),
+        fast=compute.get("fastAccumulationFlag", "0") != "0",
+        epilogue="+".join(["beta"] * (beta == "some") + [epilogue] * (epilogue != "default")),
+        scale_modes=tuple(compute.get(f"{x}ScaleMode", "SCALAR_32F").rpartition("SCALE_")[2][:40] for x in "ab"),
+        notes=tuple(filter(notes.get, notes)),
+    )
 
 
 def _beta(text: str) -> str:
@@ -119,7 +144,6 @@ def _beta(text: str) -> str:
     return "unknown" if "?" in text else "some" if text.strip("-0.") else "none"
 
 
-@functools.lru_cache
 def _fields(name: str, text: str | None) -> Mapping[str, str]:
     if text is None or "[" in text:
         raise InputError(f"The call has no whole {name}. Remove the line, or record the log again.")
@@ -133,8 +157,10 @@ def _is_transposed(compute: Mapping[str, str], key: str) -> bool:
     return operation != "OP_N"
 
 
-@functools.lru_cache
 def _matrix(name: str, text: str | None) -> _Matrix:
+    if usual := _USUAL_MATRIX.fullmatch(text or ""):  # several times as quick as what follows
+        dtype, rows, cols, ld, batch = usual.groups("1")
+        return _Matrix(_TYPES[dtype], int(rows), int(cols), int(ld), int(batch), False)
     fields = {"type": "", "rows": "", "cols": "", "ld": "0", "batchCount": "1", "order": "ORDER_COL"}
     fields.update(_fields(name, text))
     for key in _NUMBERS:
@@ -146,5 +172,7 @@ def _matrix(name: str, text: str | None) -> _Matrix:
         raise Unsuitable(f"the type {fields['type'][:40]} is not supported")
     if fields["order"] not in ("ORDER_COL", "ORDER_ROW"):
         raise Unsuitable(f"the storage order {fields['order'][:40]} is not supported")
-    rows, cols, ld, batch = [int(fields[key]) for key in _NUMBERS]
-    return _Matrix(_TYPES[fields["type"]], rows, cols, ld, batch, fields["order"] == "ORDER_ROW")
+    numbers = [int(fields[key]) for key in _NUMBERS]
+    return _Matrix(
+        _TYPES[fields["type"]], numbers[0], numbers[1], numbers[2], numbers[3], fields["order"] == "ORDER_ROW"
+    )
