@@ -26,7 +26,8 @@ def shape(row: Row) -> str:
 
 
 def kind(row: Row) -> str:
-    return str(Problem(**{field.name: row[field.name] for field in fields(Problem)})).partition(" ")[2]
+    given = {field.name: row[field.name] for field in fields(Problem) if field.name in row}
+    return str(Problem(**{"out_dtype": row["dtype"]} | given)).partition(" ")[2]
 
 
 def by_group(rows: list[Row]) -> dict[str, list[Row]]:
@@ -44,7 +45,7 @@ def print_tables(groups: dict[str, list[Row]]) -> None:
     print("\n| Group | Shape | Type | Family | Ours, us | cuBLASLt, us | Speed-up | Spread |\n" + "|---" * 8 + "|")
     for name, rows in groups.items():
         for row in rows:
-            plus = "+ " * (row["baseline"] != "cublaslt")
+            plus = "+ " * (row.get("baseline") == "cublaslt+elementwise")
             bold = "**" * (row["speedup"] < _MARKED_LOSS)
             print(
                 f"| {name} | {shape(row)} | {kind(row)} | {row['family']} | {row['time_us']:.2f} "
