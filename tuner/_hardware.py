@@ -44,10 +44,14 @@ class Gpu:
 
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many such blocks one SM holds at once; zero means that the kernel cannot launch."""
+        return min(self.block_limits(threads, registers, shared_bytes).values())
+
+    def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many each of an SM's resources has room for."""
         warps = ceil_div(threads, 32)
         by_registers = _PARTITION_REGISTERS // (ceil_div(registers, 8) * 8 * 32) * _PARTITIONS // warps
         by_shared = (self.shared_bytes_per_block + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES)
-        return min(by_registers, by_shared, self.threads_per_sm // (32 * warps))
+        return {"registers": by_registers, "shared memory": by_shared, "threads": self.threads_per_sm // (32 * warps)}
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from tuner import __version__
 from tuner._cli.bench import bench
 from tuner._cli.db import db
 from tuner._cli.doctor import doctor
+from tuner._cli.explain import explain
 from tuner._cli.export import export
 from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
+from tuner._cli.report import report
 from tuner._cli.verify import verify
 from tuner._cli.workload import workload
 from tuner._errors import TunerError
@@ -56,7 +58,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[gemm, workload, bench, db, export, lookup, verify, doctor],
+    commands=[gemm, workload, bench, db, explain, report, export, lookup, verify, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")

@@ -36,6 +36,13 @@ def _size(text: str) -> int:
     return size
 
 
+def percentage(text: str) -> float:
+    """As a fraction."""
+    if not re.fullmatch(r"([0-9]{1,6}\.?[0-9]*|\.[0-9]+)\s*%?", text.strip()):
+        raise click.BadParameter(f"{text!r} is not a percentage. Write 5, or 2.5%.")
+    return float(text.strip().rstrip("%")) / 100
+
+
 def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):

@@ -31,7 +31,7 @@ def bench(
       tune bench benchmarks/core.csv
       tune bench benchmarks/core.csv --group decode --json
     """
-    from tuner._cli import views, workload_views
+    from tuner._cli import printing, views, workload_views
     from tuner._cli.progress import ProgressDisplay
     from tuner._tuning.suite import bench_row, summarise_groups
     from tuner._tuning.tuner import open_tuner
@@ -50,10 +50,10 @@ def bench(
                 done.append(bench_row(tuner, row, retune=retune))
             result = done[-1].result
             outcome = views.verdict(result) if result else done[-1].status
-            views.print_text(f"[{number}/{len(rows)}] {row.problem}: {outcome}", stderr=True)
+            printing.print_text(f"[{number}/{len(rows)}] {row.problem}: {outcome}", stderr=True)
 
     if as_json:
-        views.print_json([_record(row, tuner.gpu.name) for row in done])
+        printing.print_json([_record(row, tuner.gpu.name) for row in done])
     else:
         views.print_bench_rows(done, tuner.gpu.name)
     views.print_group_summaries(summarise_groups(done), stderr=as_json)

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from tuner._cli.arguments import database_option, filter_options
+from tuner._cli.output import STANDARD_OUTPUT, cannot_write, write_output
 from tuner._errors import InputError, TunerError
-
-_STANDARD_OUTPUT = Path("-")
 
 
 @click.command()
@@ -38,33 +37,18 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
     from tuner._export.header import HEADER, c_header
     from tuner._export.tables import csv_table, json_table
 
-    if form == "bundle" and out == _STANDARD_OUTPUT:
+    if form == "bundle" and out == STANDARD_OUTPUT:
         raise InputError("A bundle is a folder. Name it with --out.")
     results = stored_winners(database, **filters)
     if not results:
         raise TunerError(f"{database} holds no such winners. See tune db list, or add one with tune gemm.")
-    try:
-        if form == "bundle":
-            entries = stored_entries(database, results, kernels_only=kernels_only)
+    if form == "bundle":
+        entries = stored_entries(database, results, kernels_only=kernels_only)
+        try:
             write_bundle(out, pack(entries, {HEADER: c_header(entries).encode()}))
-        else:
-            _write_table((json_table if form == "json" else csv_table)(results, kernels_only), out, database)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}. Check the folder and its permissions.") from None
-    if out != _STANDARD_OUTPUT:
-        click.echo(f"Wrote {len(results)} entries to {out}.", err=True)
-
-
-def _write_table(text: str, out: Path, database: Path) -> None:
-    from tuner._files import replace_file
-
-    if out == _STANDARD_OUTPUT:
-        click.echo(text, nl=False)
-    elif out.exists() and out.samefile(database):
-        raise InputError(f"--out {out} is the database itself. Name another file.")
-    elif out.exists() and not out.is_file():
-        raise InputError(f"--out {out} is not a regular file. Name a file, or leave --out off for standard output.")
+        except OSError as error:
+            raise cannot_write(out, error) from None
     else:
-        replace_file(out.resolve(), text.encode())
+        write_output((json_table if form == "json" else csv_table)(results, kernels_only), out, database)
+    if out != STANDARD_OUTPUT:
+        click.echo(f"Wrote {len(results)} entries to {out}.", err=True)

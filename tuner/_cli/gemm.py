@@ -80,7 +80,7 @@ def gemm(
 def _tune(
     problems: list["Problem"], recipe: "Recipe", retune: bool, device: int, database: Path, as_json: bool
 ) -> None:
-    from tuner._cli import views
+    from tuner._cli import printing, views
     from tuner._cli.progress import ProgressDisplay
     from tuner._export.records import detailed_record, is_stale
     from tuner._tuning.tuner import open_tuner, require_feasible
@@ -98,15 +98,15 @@ def _tune(
             if not as_json:
                 views.print_result(result, stale)
                 note = f"Stored in {database}." if searched else f"From {database}; --retune searches again."
-                views.print_text(f"{note}\n")
+                printing.print_text(f"{note}\n")
     if as_json:
-        views.print_json(records)
+        printing.print_json(records)
 
 
 def _dry_run(problems: list["Problem"], recipe: "Recipe", arch: str | None, device: int, as_json: bool) -> None:
     from dataclasses import asdict
 
-    from tuner._cli import views
+    from tuner._cli import printing, views
     from tuner._cli.progress import ProgressDisplay
     from tuner._gpu.device import NoGpuError, describe, require_usable
     from tuner._hardware import ARCHITECTURES, typical_gpu
@@ -130,4 +130,4 @@ def _dry_run(problems: list["Problem"], recipe: "Recipe", arch: str | None, devi
         if not as_json:
             views.print_dry_run(run)
     if as_json:
-        views.print_json(records)
+        printing.print_json(records)

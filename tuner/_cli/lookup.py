@@ -29,7 +29,7 @@ def lookup(
     """
     from dataclasses import asdict
 
-    from tuner._cli import views
+    from tuner._cli import printing, views
     from tuner._cli.selection import table_entries
     from tuner._gpu.device import local_card
     from tuner._table import Index
@@ -43,14 +43,14 @@ def lookup(
         asdict(problem) | {"gpu": card.name} | _record(index.find(card, problem)) for problem in problems
     ]
     if as_json:
-        views.print_json(records)
+        printing.print_json(records)
         return
     for problem, record in zip(problems, records, strict=True):
-        views.print_text(f"{problem} on {card.name}: {record['match']}. {record['reason']}")
+        printing.print_text(f"{problem} on {card.name}: {record['match']}. {record['reason']}")
         if record["backend"] == "kernel":
-            views.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
+            printing.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
         elif record["backend"] == "cublaslt":
-            views.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
+            printing.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
 
 
 def _record(found: "Lookup") -> dict[str, Any]:

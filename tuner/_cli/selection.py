@@ -3,14 +3,33 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from sqlite_utils import Database
+
 from tuner._bundle.folder import read_bundle
 from tuner._errors import InputError
 from tuner._formats import parse_dtype
 from tuner._problem import parse_layout, parse_shape
 from tuner._results import Result
 from tuner._store.connection import reading
-from tuner._store.reader import Reader
+from tuner._store.reader import Reader, Selector
 from tuner._table import Entry, matching_names
+
+
+def make_selector(
+    db: Database, database: Path, gpu: str | None, shapes: Sequence[str], dtype: str | None, layout: str | None
+) -> Selector:
+    sizes = {parse_shape(shape) for shape in shapes}
+    dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
+    names = sorted({row["name"] for row in db.query("SELECT name FROM gpus")})
+    chosen = None if gpu is None else matching_names(gpu, names)
+    if chosen == []:
+        raise InputError(f"{database} has no results from a GPU named {gpu!r}. It has: {', '.join(names) or 'none'}.")
+    return lambda card, problem: (
+        (chosen is None or card.name in chosen)
+        and (not sizes or (problem.m, problem.n, problem.k) in sizes)
+        and dtype in (None, problem.dtype)
+        and layout in (None, problem.layout)
+    )
 
 
 def stored_winners(
@@ -19,23 +38,11 @@ def stored_winners(
     shapes: Sequence[str] = (),
     dtype: str | None = None,
     layout: str | None = None,
+    *,
+    searches: bool = True,
 ) -> list[Result]:
-    sizes = {parse_shape(shape) for shape in shapes}
-    dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
     with reading(database) as db:
-        results = Reader(db).winners()
-    names = sorted({result.gpu.name for result in results})
-    chosen = names if gpu is None else matching_names(gpu, names)
-    if gpu is not None and not chosen:
-        raise InputError(f"{database} has no results from a GPU named {gpu!r}. It has: {', '.join(names) or 'none'}.")
-    return [
-        result
-        for result in results
-        if result.gpu.name in chosen
-        and (not sizes or (result.problem.m, result.problem.n, result.problem.k) in sizes)
-        and dtype in (None, result.problem.dtype)
-        and layout in (None, result.problem.layout)
-    ]
+        return Reader(db).winners(make_selector(db, database, gpu, shapes, dtype, layout), searches=searches)
 
 
 def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:

@@ -32,7 +32,7 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     """
     from dataclasses import asdict
 
-    from tuner._cli import views
+    from tuner._cli import printing
     from tuner._cli.progress import ProgressDisplay
     from tuner._cli.selection import table_entries
     from tuner._gpu.device import describe
@@ -44,7 +44,7 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     card = Card.of(describe(device))
     ours = [entry for entry in entries if entry.card == card]
     if len(ours) < len(entries):
-        views.print_text(f"Leaving out {len(entries) - len(ours)} entries for other GPUs.", stderr=True)
+        printing.print_text(f"Leaving out {len(entries) - len(ours)} entries for other GPUs.", stderr=True)
     records = []
     with closing(RemoteBench(lambda: gpu_worker(device))) as bench:
         for entry in ours:
@@ -55,9 +55,9 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
             records.append(asdict(entry.problem) | stored | figures)
             times = f" {found.time_us:.2f} us, stored {stored_us(entry):.2f}." if found.time_us else ""
             line = f"{found.status:10}{entry.problem} ({entry.backend}):{times} {found.reason or ''}"
-            views.print_text(line.rstrip(), stderr=as_json)
+            printing.print_text(line.rstrip(), stderr=as_json)
     if as_json:
-        views.print_json(records)
+        printing.print_json(records)
     if bad := sum(record["status"] in ("wrong", "regressed") for record in records):
         raise TunerError(f"{bad} of {len(records)} entries are wrong or have regressed. Tune them with --retune.")
     if not any(record["status"] == "ok" for record in records):

@@ -1,33 +1,21 @@
-"""Results as people read them. Nothing is parsed as markup, since names come from files and databases."""
+"""Results as people read them."""
 
 import itertools
-import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import click
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
+from tuner._cli.printing import print_table, print_text
 from tuner._kernel import Knob
-from tuner._results import TIE, Result, Timing, describe_counts
+from tuner._results import TIE, Result, Status, Timing, Trial, describe_counts
 
 if TYPE_CHECKING:
+    from tuner._store.reader import TrialLog
     from tuner._tuning.dry_run import DryRun
     from tuner._tuning.suite import BenchRow, GroupSummary
 
-_WORDY = ("kernel", "shape", "dtype", "layout", "family", "group", "config", "layers", "")
 _STALE = "Its template or NVRTC has changed since. It still runs; --retune races it against new kernels."
 TIMES = ("family", "time us", "cuBLASLt", "speed-up")
-
-
-def print_json(records: Sequence[Mapping[str, Any]]) -> None:
-    click.echo(json.dumps(records, indent=2))
-
-
-def print_text(text: str, *, stderr: bool = False) -> None:
-    _console(stderr).print(text, soft_wrap=True)
 
 
 def verdict(result: Result) -> str:
@@ -145,6 +133,27 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
         print_text("w Timed with a warm L2.")
 
 
+def print_trials(log: "TrialLog", chosen: Sequence[Trial], limit: int) -> None:
+    def fate(trial: Trial) -> str:
+        return f"{trial.status} ({trial.detail})" if trial.status is Status.PRUNED else trial.status
+
+    print_text(f"{log.problem} on {log.gpu.name}")
+    rows = [
+        [
+            f"{trial.time_us:.2f}" if trial.time_us else "-",
+            str(trial.resources.registers) if trial.resources else "-",
+            f"{trial.status}: {trial.detail}" if trial.detail else trial.status,
+            f"{trial.variant.family} {knobs(trial.variant.config)}",
+        ]
+        for trial in chosen[:limit]
+    ]
+    print_table(("screening us", "registers", "fate", "config"), rows)
+    if len(chosen) > limit:
+        print_text(f"{len(chosen) - limit:,} more; see --limit.")
+    print_text(f"Compiled {len(log.trials):,}: {describe_counts(Counter(map(fate, log.trials))) or 'none'}")
+    print_text(f"Pruned before compiling: {describe_counts(log.pruned) or 'none'}\n")
+
+
 def print_bench_rows(rows: Sequence["BenchRow"], gpu: str) -> None:
     print_text(gpu)
     cells = [[row.row.group, str(row.row.problem), *(times(row.result) if row.result else ["not run"])] for row in rows]
@@ -176,15 +185,3 @@ def knobs(config: Mapping[str, Knob]) -> str:
 
 def _print_pruned(pruned: Mapping[str, int]) -> None:
     print_text(f"Pruned {sum(pruned.values()):,}: {describe_counts(pruned)}" if pruned else "Pruned none.")
-
-
-def _console(stderr: bool) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-
-
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
-    columns = (Column(header, justify="left" if header in _WORDY else "right", overflow="fold") for header in headers)
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for row in rows:
-        table.add_row(*row)
-    _console(stderr).print(table)

@@ -132,7 +132,7 @@ def _tune_here(job: "Job", device: int) -> list["Row"]:
 
 
 def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -> list["Row"]:
-    from tuner._cli import views
+    from tuner._cli import printing
     from tuner._gpu import device
     from tuner._store.connection import require_writable
 
@@ -147,4 +147,4 @@ def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -
     from tuner._cluster.coordinator import tune_on_cluster
 
     with clients.start(devices) if devices else clients.join(scheduler or "") as client:
-        return tune_on_cluster(job, client, lambda text: views.print_text(text, stderr=True))
+        return tune_on_cluster(job, client, lambda text: printing.print_text(text, stderr=True))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from tuner._cli.views import TIMES, print_json, print_pass_note, print_table, print_text, times, verdict
+from tuner._cli.printing import print_json, print_table, print_text
+from tuner._cli.views import TIMES, print_pass_note, times, verdict
 from tuner._support import why_unsupported
 from tuner._workloads.workload import Demand, Skipped, Workload
 

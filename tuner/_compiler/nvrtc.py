@@ -17,6 +17,7 @@ class CompileError(Exception):
 class Compiled:
     cubin: bytes
     log: str
+    ptx: str = ""
 
 
 def options_for(arch: str) -> tuple[str, ...]:
@@ -35,7 +36,7 @@ def version() -> str:
     return f"{major}.{minor}"
 
 
-def compile_source(source: str, options: Sequence[str]) -> Compiled:
+def compile_source(source: str, options: Sequence[str], *, ptx: bool = False) -> Compiled:
     version()
     status, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     if int(status):
@@ -51,7 +52,10 @@ def compile_source(source: str, options: Sequence[str]) -> Compiled:
             raise TunerError(f"NVRTC {version()} failed with {status.name}: {_first_error(log)}. Try a newer NVRTC.")
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
-        return Compiled(bytes(cubin), log)
+        text = bytearray(nvrtc.nvrtcGetPTXSize(program)[1] if ptx else 0)
+        if ptx:
+            nvrtc.nvrtcGetPTX(program, text)
+        return Compiled(bytes(cubin), log, text.rstrip(b"\0").decode())
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

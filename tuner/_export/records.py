@@ -13,11 +13,11 @@ from tuner._results import Finalist, Result
 def is_stale(result: Result, templates: Templates) -> bool:
     """Whether compiling the winner today could give another kernel. A stale one still runs."""
     variant = result.best.variant
-    return (
-        variant.family not in FAMILIES
-        or variant.template_hash != templates.hash(variant.family)
-        or result.best.nvrtc_version != nvrtc.version()
-    )
+    return is_outdated(variant.family, variant.template_hash, result.best.nvrtc_version, templates)
+
+
+def is_outdated(family: str, template_hash: str, nvrtc_version: str, templates: Templates) -> bool:
+    return family not in FAMILIES or template_hash != templates.hash(family) or nvrtc_version != nvrtc.version()
 
 
 def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:
         "time_us": finalist.timing.time_us,
         "tflops": result.tflops(finalist.timing),
         "gbps": result.gbps(finalist.timing),
-        **asdict(finalist.resources),
+        **vars(finalist.resources),
         "error": finalist.error,
         "spread": finalist.timing.spread,
         "sm_clock_mhz": finalist.timing.sm_clock_mhz,
@@ -41,7 +41,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "gpu": result.gpu.name,
         "arch": result.gpu.arch,
         "sm_count": result.gpu.sm_count,
-        **asdict(result.problem),
+        **vars(result.problem),
         **finalist_record(result, result.best),
         "cublaslt_us": result.baseline.timing.time_us if result.baseline else None,
         "cublaslt_spread": result.baseline.timing.spread if result.baseline else None,
@@ -51,7 +51,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "backend": result.backend,
         "l2": result.protocol.l2,
         "measured_at": result.measured_at,
-        **asdict(result.toolchain),
+        **vars(result.toolchain),
         "nvrtc_version": result.best.nvrtc_version,
         "template_hash": result.best.variant.template_hash,
     }

@@ -53,6 +53,15 @@ def reading(path: Path, *, missing_ok: bool = False) -> Iterator[Database]:
 
 
 @contextlib.contextmanager
+def snapshot(path: Path) -> Iterator[Database]:
+    """A temporary copy, which holds no lock on the file and does not change while others write to that."""
+    with Database(sqlite3.connect(""), execute_plugins=False) as copy:
+        with reading(path) as db:
+            db.conn.backup(copy.conn)
+        yield copy
+
+
+@contextlib.contextmanager
 def writing(path: Path) -> Iterator[Database]:
     with _explained(path):
         require_writable(path)

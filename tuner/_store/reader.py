@@ -1,8 +1,9 @@
 """Questions put to the database."""
 
+import functools
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +23,41 @@ _FINALISTS = """
 SELECT finalists.*, digest, family, config, template_hash, nvrtc_version, registers, shared_bytes, spill_bytes
 FROM finalists JOIN kernels ON kernels.id = kernel_id
 """
+_LISTED = "(SELECT value FROM json_each(?))"
+
+Selector: TypeAlias = Callable[[Gpu, Problem], bool]
+
+
+def _everything(gpu: Gpu, problem: Problem) -> bool:
+    return True
+
+
+@functools.lru_cache
+def _protocol(text: str) -> Protocol:
+    return Protocol(**json.loads(text))
+
+
+class Headline(NamedTuple):
+    """Enough of a winner to filter and sort by, and much quicker to read."""
+
+    ids: tuple[int, int]
+    gpu: Gpu
+    problem: Problem
+    family: str
+    template_hash: str
+    nvrtc_version: str
+    time_us: float
+    cublaslt_us: float | None
+    measured_at: str
+
+
+class TrialLog(NamedTuple):
+    """The trials of every run of one problem, oldest first, and what its latest search pruned before compiling."""
+
+    gpu: Gpu
+    problem: Problem
+    trials: list[Trial]
+    pruned: dict[str, int]
 
 
 class Unfinished(NamedTuple):
@@ -35,12 +71,62 @@ class Reader:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def winners(self) -> list[Result]:
+    def gpus(self) -> list[Gpu]:
+        return [rows.gpu(row) for row in self._rows("SELECT * FROM gpus ORDER BY name, sm_count")]
+
+    def keys(self, selects: Selector = _everything) -> dict[tuple[int, int], tuple[Gpu, Problem]]:
+        """Each GPU and problem that has a run, by their ids, in the order in which they are listed."""
+        gpus = {row["id"]: rows.gpu(row) for row in self._rows("SELECT * FROM gpus")}
         query = """
-        SELECT finalist_id FROM winners JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id
+        SELECT gpu_id, problems.* FROM (SELECT DISTINCT problem_id, gpu_id FROM runs)
+        JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id
         ORDER BY name, sm_count, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch, n, k, m
         """
-        return [self._result(row["finalist_id"]) for row in self._rows(query)]
+        keys = {(row["gpu_id"], row["id"]): (gpus[row["gpu_id"]], rows.problem(row)) for row in self._rows(query)}
+        return {ids: key for ids, key in keys.items() if selects(*key)}
+
+    def headlines(self, selects: Selector = _everything) -> list[Headline]:
+        query = """
+        SELECT winners.gpu_id, winners.problem_id, family, template_hash, kernels.nvrtc_version, finalists.time_us,
+            baselines.time_us, finished_at
+        FROM winners JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
+        JOIN runs ON runs.id = finalists.run_id LEFT JOIN baselines ON baselines.run_id = runs.id
+        """
+        found = {row[:2]: row[2:] for row in self._db.execute(query)}
+        return [Headline(ids, *key, *found[ids]) for ids, key in self.keys(selects).items() if ids in found]
+
+    def winners(self, selects: Selector = _everything, *, searches: bool = True) -> list[Result]:
+        """Without `searches` it is much quicker, and says nothing of trials or runners-up."""
+        return self._winners(self.keys(selects), searches)
+
+    def winners_of(self, headlines: Iterable[Headline]) -> list[Result]:
+        """In that order, and without their searches."""
+        return self._winners({line.ids: (line.gpu, line.problem) for line in headlines}, searches=False)
+
+    def _winners(self, keys: Mapping[tuple[int, int], tuple[Gpu, Problem]], searches: bool) -> list[Result]:
+        query = f"{_FINALISTS} JOIN winners ON finalist_id = finalists.id WHERE problem_id IN {_LISTED}"
+        found = self._rows(query, rows.to_json([problem_id for _, problem_id in keys]))
+        run_ids = rows.to_json([row["run_id"] for row in found])
+        runs = {row["id"]: row for row in self._rows(f"SELECT * FROM runs WHERE id IN {_LISTED}", run_ids)}
+        baselines = {
+            row["run_id"]: row for row in self._rows(f"SELECT * FROM baselines WHERE run_id IN {_LISTED}", run_ids)
+        }
+        best = {(runs[row["run_id"]]["gpu_id"], runs[row["run_id"]]["problem_id"]): row for row in found}
+        return [
+            self._assemble(key, row, runs[row["run_id"]], baselines.get(row["run_id"]), searches)
+            for ids, key in keys.items()
+            if (row := best.get(ids))
+        ]
+
+    def trial_logs(self, selects: Selector = _everything) -> list[TrialLog]:
+        logs = []
+        for ids, key in self.keys(selects).items():
+            runs = self._rows("SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? ORDER BY id", *ids)
+            latest = max(runs, key=lambda run: (not run["search_id"], run["scope"] == "{}", run["id"]))
+            logs.append(
+                TrialLog(*key, [t for run in runs for t in self.trials(run["id"])], json.loads(latest["pruned"]))
+            )
+        return logs
 
     def winner(self, gpu: Gpu, problem: Problem) -> Result | None:
         found = self._rows("SELECT * FROM winners WHERE gpu_id = ? AND problem_id = ?", *self._key(gpu, problem))
@@ -83,6 +169,15 @@ class Reader:
     def trials(self, run_id: int) -> list[Trial]:
         return [rows.trial(row) for row in self._rows("SELECT * FROM trials WHERE run_id = ? ORDER BY id", run_id)]
 
+    def search_trials(self, run_id: int) -> list[Trial]:
+        """With those of the interrupted searches that this one carried on."""
+        return [trial for run in self._sittings(self._row("runs", run_id)) for trial in self.trials(run["id"])]
+
+    def _sittings(self, search: Row) -> list[Row]:
+        query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? AND id < ?"
+        earlier = self._rows(query, search["gpu_id"], search["problem_id"], search["scope"], search["id"])
+        return [*self._since_last_finished(earlier), search]
+
     def _rows(self, query: str, *parameters: Any) -> list[Row]:
         return list(self._db.query(query, parameters))
 
@@ -114,26 +209,32 @@ class Reader:
         best = self._rows(f"{_FINALISTS} WHERE finalists.id = ?", finalist_id)[0]
         run = self._row("runs", best["run_id"])
         baselines = self._rows("SELECT * FROM baselines WHERE run_id = ?", run["id"])
+        key = rows.gpu(self._row("gpus", run["gpu_id"])), rows.problem(self._row("problems", run["problem_id"]))
+        return self._assemble(key, best, run, baselines[0] if baselines else None)
+
+    def _assemble(
+        self, key: tuple[Gpu, Problem], best: Row, run: Row, baseline: Row | None, searches: bool = True
+    ) -> Result:
+        search_id = run["search_id"] or run["id"]
         return Result(
-            gpu=rows.gpu(self._row("gpus", run["gpu_id"])),
-            problem=rows.problem(self._row("problems", run["problem_id"])),
+            *key,
             best=rows.finalist(best),
-            baseline=rows.baseline(baselines[0]) if baselines else None,
+            baseline=rows.baseline(baseline) if baseline else None,
             toolchain=rows.toolchain(run),
-            protocol=Protocol(**json.loads(run["protocol"])),
+            protocol=_protocol(run["protocol"]),
             operand_sets=run["operand_sets"],
             measured_at=run["finished_at"],
             run_id=run["id"],
-            search=self._summary(self._row("runs", run["search_id"] or run["id"]), best["digest"]),
+            search=self._summary(self._row("runs", search_id), best["digest"])
+            if searches
+            else SearchSummary(search_id, {}, {}, ()),
         )
 
     def _summary(self, search: Row, best_digest: str) -> SearchSummary:
         """Counts the trials of the interrupted searches that this one carried on, too."""
-        query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? AND id < ?"
-        earlier = self._rows(query, search["gpu_id"], search["problem_id"], search["scope"], search["id"])
         pruned: Counter[str] = Counter(json.loads(search["pruned"]))
         trials: Counter[str] = Counter()
-        for run in (*self._since_last_finished(earlier), search):
+        for run in self._sittings(search):
             query = "SELECT status, detail, count(*) AS count FROM trials WHERE run_id = ? GROUP BY status, detail"
             for row in self._rows(query, run["id"]):
                 trials[row["status"]] += row["count"]

@@ -1,5 +1,6 @@
 """Values to table rows, and back."""
 
+import functools
 import json
 import zlib
 from collections.abc import Mapping
@@ -19,8 +20,13 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+@functools.cache
+def _names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
 def _columns(kind: Any, row: Row) -> dict[str, Any]:
-    return {field.name: row[field.name] for field in fields(kind)}
+    return {name: row[name] for name in _names(kind)}
 
 
 def gpu_key(gpu: Gpu) -> dict[str, Any]:

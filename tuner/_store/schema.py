@@ -147,3 +147,33 @@ DROP TABLE unscaled;
 ALTER TABLE baselines ADD COLUMN separate_pass INTEGER NOT NULL DEFAULT 0 /* 1 if an elementwise kernel followed */;
 ALTER TABLE baselines ADD COLUMN conversion_us REAL /* of a kernel that only converts to the fp8 output */;
 """)
+
+
+@MIGRATIONS(name="004_provenance_and_views")
+def _provenance_and_views(db: Database) -> None:
+    """An older run's `uid` comes from its contents, so that copies of one database agree on it."""
+    db.executescript("""
+ALTER TABLE runs ADD COLUMN uid TEXT /* names the run in any database */;
+ALTER TABLE runs ADD COLUMN origin TEXT /* the database that it was first merged from; null if it was made here */;
+UPDATE runs SET uid = printf('%s/%d/%d/%!.15g/%!.15g', started_at, id, problem_id, search_s,
+    (SELECT total(time_us) FROM finalists WHERE run_id = runs.id));
+CREATE UNIQUE INDEX runs_by_uid ON runs (uid);
+CREATE VIEW run_log AS -- one row for each search, or fresh timing of a search's winner
+SELECT runs.id AS run_id, name AS gpu, m || 'x' || n || 'x' || k AS shape, dtype, layout, out_dtype, acc_dtype,
+    scaling, epilogue, batch, CASE WHEN search_id THEN 'timing' ELSE 'search' END AS kind, scope,
+    json_extract(protocol, '$.l2') AS l2, started_at, finished_at, driver_version, nvrtc_version, cublaslt_version,
+    origin, m, n, k
+FROM runs JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id;
+CREATE VIEW results AS -- one row for each winner, beside cuBLASLt in the same race
+SELECT gpu, shape, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch, family,
+    round(finalists.time_us, 2) AS time_us, round(baselines.time_us, 2) AS cublaslt_us,
+    round(baselines.time_us / finalists.time_us, 3) AS speedup,
+    round(2e-6 * batch * m * n * k / finalists.time_us, 1) AS tflops, registers, shared_bytes, config, l2,
+    finished_at AS measured_at, driver_version, origin, run_id, m, n, k
+FROM winners JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
+JOIN run_log USING (run_id) LEFT JOIN baselines USING (run_id);
+CREATE VIEW trial_log AS -- one row for each compiled candidate
+SELECT gpu, shape, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch, family, status, detail,
+    round(time_us, 2) AS screening_us, registers, shared_bytes, spill_bytes, config, run_id, trials.id AS trial_id
+FROM trials JOIN run_log USING (run_id);
+""")

@@ -1,5 +1,6 @@
 """Records runs. Each method is one transaction, so a killed process leaves whole batches or nothing."""
 
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -54,6 +55,7 @@ class Writer(Reader):
                 **asdict(run.toolchain),
                 "scope": rows.to_json(run.scope),
                 "search_id": run.search_id,
+                "uid": uuid.uuid4().hex,
                 "seed": run.seed,
                 "started_at": _now(),
                 "protocol": rows.to_json(asdict(run.protocol)),

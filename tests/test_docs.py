@@ -1,0 +1,25 @@
+"""The docs' commands, run as they are written. Those that need a GPU must get as far as asking for one."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.support import ROOT, tune
+
+PAGES = {
+    page.name: commands
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if (commands := re.findall(r"^(?:scripts/run )?tune ([^>\n]+)", page.read_text(), re.MULTILINE))
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_commands_work_in_order(tmp_path, page):
+    for name in ("tuning.db", "before.db"):
+        shutil.copy(ROOT / "tuning.db", tmp_path / name)
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    for command in PAGES[page]:
+        done = tune(*shlex.split(command), cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+        assert done.returncode == 0 or (done.returncode == 1 and "NVIDIA driver" in done.stderr), (command, done.stderr)

@@ -1,0 +1,1 @@
+"""What can be worked out about a problem or a stored result, with no GPU."""

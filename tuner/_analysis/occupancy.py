@@ -1,0 +1,50 @@
+"""How a stored kernel fills the card."""
+
+from typing import NamedTuple
+
+from tuner._hardware import Gpu, ceil_div
+from tuner._kernel import Kernel, dense_symbols
+from tuner._plan import evaluate
+from tuner._problem import Problem
+
+
+class Occupancy(NamedTuple):
+    """`limiters` are what stops an SM from holding more than `resident_blocks`.
+
+    `waves` is the tiles over what the blocks can work on at once. `wasted_area` is the share of the tiles' area that
+    lies beyond the product's edges, or is made twice there.
+    """
+
+    threads: int
+    resident_blocks: int
+    limiters: list[str]
+    occupancy: float
+    blocks: int
+    tiles: int
+    waves: float
+    wasted_area: float
+    launches: list[str]
+    workspace_bytes: int
+
+
+def occupancy(kernel: Kernel, problem: Problem, gpu: Gpu) -> Occupancy:
+    config, resources, symbols = kernel.variant.config, kernel.resources, dense_symbols(problem, gpu.sm_count)
+    step = next(step for step in kernel.plan.steps if step.entry == "gemm")
+    limits = gpu.block_limits(step.block[0], resources.registers, resources.shared_bytes)
+    resident, blocks = min(limits.values()), evaluate(step.grid[0], symbols) * evaluate(step.grid[1], symbols)
+    bm, bn = int(config["bm"]), int(config["bn"])
+    rows, columns = ceil_div(problem.m, bm), ceil_div(problem.n, bn)
+    tiles = problem.batch * rows * columns
+    persistent = kernel.variant.family == "wgmma"
+    return Occupancy(
+        threads=step.block[0],
+        resident_blocks=resident,
+        limiters=[name for name, limit in limits.items() if limit == resident],
+        occupancy=resident * step.block[0] / gpu.threads_per_sm,
+        blocks=blocks,
+        tiles=tiles,
+        waves=tiles / gpu.sm_count if persistent else blocks / (gpu.sm_count * resident),
+        wasted_area=1 - problem.m * problem.n / (rows * bm * columns * bn),
+        launches=[step.entry for step in kernel.plan.steps],
+        workspace_bytes=evaluate(kernel.plan.workspace_bytes, symbols),
+    )

@@ -1,0 +1,99 @@
+"""`tune explain`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
+from tuner._errors import InputError, TunerError
+
+if TYPE_CHECKING:
+    from tuner._hardware import Gpu
+    from tuner._kernel import Kernel
+    from tuner._problem import Problem
+    from tuner._store.reader import Reader
+
+
+@click.command()
+@problem_options
+@click.option("--gpu", metavar="NAME", help="A GPU in the database. Default: this machine's, else the only one there.")
+@click.option("--arch", metavar="ARCH", help="Ask about a typical card of this architecture instead, such as sm_80.")
+@click.option("--source", is_flag=True, help="Print the winner's CUDA source, and nothing else.")
+@click.option("--ptx", is_flag=True, help="Print its PTX, compiled again from that source.")
+@click.option("--sass", is_flag=True, help="Print its machine code.")
+@database_option
+@json_option
+def explain(
+    gpu: str | None,
+    arch: str | None,
+    source: bool,
+    ptx: bool,
+    sass: bool,
+    database: Path,
+    as_json: bool,
+    **spelled: Any,
+) -> None:
+    """Say what limits a shape, and why its winner won. Needs no GPU.
+
+    \b
+    Examples:
+      tune explain --shape 16x4096x4096
+      tune explain --shape 4097x4097x4097 --dtype int8 --layout nn --arch sm_80
+    """
+    from tuner._analysis import explanation
+    from tuner._cli import explain_views, printing
+    from tuner._hardware import typical_gpu
+    from tuner._store import connection
+    from tuner._store.reader import Reader
+
+    problems = make_problems(**spelled)
+    if gpu and arch:
+        raise click.UsageError("--gpu and --arch each name the card. Give one of them.")
+    if (listings := source + ptx + sass) and (listings + as_json > 1 or len(problems) > 1):
+        raise click.UsageError("Give one of --source, --ptx, --sass and --json, and for a listing one --shape.")
+    with connection.reading(database, missing_ok=not (gpu or listings)) as db:
+        store = Reader(db)
+        card = typical_gpu(arch) if arch else _card(store, database, gpu)
+        if listings:
+            click.echo(_listing(_winner(store, card, problems[0]), ptx, sass))
+            return
+        found = [explanation.explain(db, card, problem) for problem in problems]
+    if as_json:
+        printing.print_json([explain_views.record(one) for one in found])
+        return
+    for one in found:
+        explain_views.print_explanation(one, typical=bool(arch))
+
+
+def _card(store: "Reader", database: Path, name: str | None) -> "Gpu":
+    from tuner._gpu import device
+    from tuner._table import Card, matching_names
+
+    if name is None and device.local_card(0):
+        return device.describe(0)
+    cards = store.gpus()
+    names = [card.name for card in cards]
+    chosen = [card for card in cards if name is None or card.name in matching_names(name, names)]
+    if len(chosen) == 1:
+        return chosen[0]
+    known = ", ".join(str(Card.of(card)) for card in chosen or cards) or "no GPU"
+    raise InputError(f"{database} has {known}. Name one with --gpu, or an architecture with --arch.")
+
+
+def _winner(store: "Reader", gpu: "Gpu", problem: "Problem") -> "Kernel":
+    if (result := store.winner(gpu, problem)) is None:
+        raise TunerError(f"{problem} has not been tuned on {gpu.name}. See tune db list, or tune it with tune gemm.")
+    return store.kernel(result.best.digest)
+
+
+def _listing(kernel: "Kernel", ptx: bool, sass: bool) -> str:
+    from tuner._analysis.machine_code import disassemble
+    from tuner._compiler import nvrtc
+
+    if ptx:
+        try:
+            return nvrtc.compile_source(kernel.source, kernel.options, ptx=True).ptx
+        except nvrtc.CompileError as error:
+            raise TunerError(f"NVRTC {nvrtc.version()} cannot compile it: {error}. Use --sass.") from None
+    return disassemble(kernel.cubin) if sass else kernel.source

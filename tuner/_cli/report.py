@@ -1,0 +1,43 @@
+"""`tune report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner._cli.arguments import database_option, filter_options
+from tuner._errors import InputError, TunerError
+
+
+@click.command()
+@click.option("--out", type=click.Path(path_type=Path), default="report.html", help="Default: report.html.")
+@click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+@filter_options
+@database_option
+def report(out: Path, database: Path, **filters: Any) -> None:
+    """Write charts of the results and their searches, as one HTML file.
+
+    It needs no GPU, and the file needs no network.
+
+    \b
+    Example:
+      tune report --out report.html
+    """
+    from tuner._cli import printing
+    from tuner._cli.output import write_output
+    from tuner._cli.selection import make_selector
+    from tuner._report.page import MAX_PROBLEMS, render
+    from tuner._store import connection
+    from tuner._store.reader import Reader
+
+    with connection.reading(database) as db:
+        store, selects = Reader(db), make_selector(db, database, **filters)
+        if (count := len(store.headlines(selects))) > MAX_PROBLEMS:
+            raise InputError(
+                f"A report holds {MAX_PROBLEMS} winners, not {count:,}. Select with --gpu, --dtype or --shape."
+            )
+        if not count:
+            raise TunerError(f"{database} has no winner to report. See tune db list, or add one with tune gemm.")
+        page = render(store.winners(selects), lambda result: store.search_trials(result.search.run_id), database.name)
+    write_output(page, out, database)
+    printing.print_text(f"Wrote {count:,} winners to {out}.", stderr=True)
