@@ -48,7 +48,9 @@ def speedups(results: Sequence[Result]) -> Figure:
         "hoverinfo": "y+text",
         "marker": {"color": [_GAIN if value >= 1 else _LOSS for value in values]},
     }
-    x = _axis("Tuned cuBLASLt's time over ours", "log")
+    low, high = math.log10(min([1, *values])), math.log10(max([1, *values]))
+    margin = 0.2 * max(high - low, 0.05)  # for the labels
+    x = _axis("Tuned cuBLASLt's time over ours", "log", range=[low - margin, high + margin])
     return _figure(
         [bars], x, {"type": "category", "dtick": 1, "autorange": "reversed"}, height=120 + _ROW_PIXELS * len(ranked)
     )

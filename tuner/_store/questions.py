@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from tuner._errors import InputError
+from tuner._errors import InputError, TunerError
 
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _DESCRIBING_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list")
@@ -22,11 +22,15 @@ def _authorise(action: int, first: str | None, *_: object) -> int:
 def ask(db: Database, statement: str) -> tuple[list[str], list[tuple[Any, ...]]]:
     """The names of the columns, and the rows."""
     db.conn.set_authorizer(_authorise)
+    db.conn.set_progress_handler(lambda: 0, 100_000)  # Python sees Ctrl-C only while its own code runs
     try:
         cursor = db.conn.execute(statement)
         found = cursor.fetchall()
     except (sqlite3.Error, ValueError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_IOERR", "SQLITE_BUSY")):
+        name = getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_INTERRUPT":
+            raise TunerError("The statement was interrupted.") from None
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_IOERR", "SQLITE_BUSY")):
             raise
         if "authoriz" in str(error):
             raise InputError("That statement does more than read. Give one SELECT.") from None
