@@ -27,7 +27,7 @@ def shape(row: Row) -> str:
 
 def kind(row: Row) -> str:
     given = {field.name: row[field.name] for field in fields(Problem) if field.name in row}
-    return str(Problem(**{"out_dtype": row["dtype"]} | given)).partition(" ")[2]
+    return Problem(**{"out_dtype": row["dtype"]} | given).kind
 
 
 def by_group(rows: list[Row]) -> dict[str, list[Row]]:

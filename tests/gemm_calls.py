@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from tests.gpu.numpy_gemm import Case
-from tuner._formats import ACTIVATIONS
 from tuner._measure.tolerance import make_data, tolerance
 from tuner.runtime._request import TORCH_DTYPES
 
@@ -26,7 +25,7 @@ def call_of(problem, device):
         call[name] = stored.mT if letter == "t" else stored
     call |= {name: tensor(bits, "fp32", device).t() for name, bits in inputs.items() if name.endswith("_scale")}
     call |= {term: getattr(data, term) for term in problem.terms & {"alpha", "beta"}}
-    call["activation"] = next((name for name in ACTIVATIONS if name in problem.terms), None)
+    call["activation"] = problem.activation
     if "bias" in inputs:
         call["bias"] = tensor(inputs["bias"], problem.side_dtype, device)[0]
     if "addend" in inputs:

@@ -168,3 +168,8 @@ def cuda_include():
     from cuda.pathfinder import find_nvidia_header_directory
 
     return find_nvidia_header_directory("cudart")
+
+
+def loaded_driver():
+    """Linking to the driver that this process has loaded needs no toolkit's stub."""
+    return next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libcuda.so" in line)

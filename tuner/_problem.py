@@ -4,7 +4,16 @@ import re
 from dataclasses import dataclass
 
 from tuner._errors import InputError
-from tuner._formats import ELEMENT_BYTES, FAST, FP8, SCALE_BLOCK, parse_dtype, parse_epilogue, parse_scaling
+from tuner._formats import (
+    ACTIVATIONS,
+    ELEMENT_BYTES,
+    FAST,
+    FP8,
+    SCALE_BLOCK,
+    parse_dtype,
+    parse_epilogue,
+    parse_scaling,
+)
 
 # Kernels index with 32-bit integers, and their last tile may hang over the edge.
 MAX_DIMENSION = 2**31 - 2**16
@@ -79,6 +88,10 @@ class Problem:
         return frozenset(self.epilogue.split("+")) - {"none"}
 
     @property
+    def activation(self) -> str | None:
+        return next((name for name in ACTIVATIONS if name in self.terms), None)
+
+    @property
     def is_gated(self) -> bool:
         return "gated_silu" in self.epilogue
 
@@ -131,6 +144,11 @@ class Problem:
         return {name: size for name, size in sizes.items() if size}
 
     @property
+    def moved_bytes(self) -> int:
+        """Each input and the output once, whatever a kernel really moves."""
+        return sum(self.operand_bytes) + sum(self.extra_bytes.values())
+
+    @property
     def variety(self) -> str:
         """In words, how it differs from the usual product of its operands' type. Empty if in no way."""
         remarks = {
@@ -142,8 +160,13 @@ class Problem:
         }
         return " ".join(text for text, applies in remarks.items() if applies)
 
+    @property
+    def kind(self) -> str:
+        """In words, all but the shape."""
+        return f"{self.dtype} {self.layout} {self.variety}".rstrip()
+
     def __str__(self) -> str:
-        return f"{self.shape} {self.dtype} {self.layout} {self.variety}".rstrip()
+        return f"{self.shape} {self.kind}"
 
 
 def _usual_output(dtype: str, *, scaled: bool) -> str:

@@ -152,8 +152,7 @@ class Result:
         return self.problem.flops / timing.time_us / 1e6
 
     def gbps(self, timing: Timing) -> float:
-        """Counts each operand once, whatever the kernel really moved."""
-        return sum((*self.problem.operand_bytes, *self.problem.extra_bytes.values())) / timing.time_us / 1e3
+        return self.problem.moved_bytes / timing.time_us / 1e3
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

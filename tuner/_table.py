@@ -119,8 +119,7 @@ class Index:
             return Lookup("miss", f"Nothing was tuned on {asked}; the table is for {others}.")
         peers = self._peers.get((card, replace(problem, m=0)), [])
         if not peers:
-            kind = str(problem).partition(" ")[2]
-            return Lookup("miss", f"No M was tuned with N={problem.n}, K={problem.k}, {kind}.")
+            return Lookup("miss", f"No M was tuned with N={problem.n}, K={problem.k}, {problem.kind}.")
         symbols = (
             dense_symbols(problem, card.sm_count) | {"a": 0, "b": 0, "c": 0, "workspace": 0} | dict(operands or {})
         )

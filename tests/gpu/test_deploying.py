@@ -2,12 +2,11 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from tests.entries import make_bundle
-from tests.support import ROOT, cuda_include, tune
+from tests.support import ROOT, cuda_include, loaded_driver, tune
 
 pytestmark = pytest.mark.gpu
 
@@ -19,10 +18,7 @@ def output(*command):
 
 
 def test_the_cpp_example_runs_kernels_and_reports_the_rest(bundle, tmp_path):
-    # Linking to the driver that this process has loaded needs no toolkit's stub.
-    driver = next(
-        line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libcuda.so" in line
-    )
+    driver = loaded_driver()
     program = tmp_path / "gemm"
     output("c++", "-O2", "-I", bundle, "-I", cuda_include(), "examples/gemm.cpp", driver, "-o", program)
     assert "tuned for M=16" in output(program, "16", "4096", "4096")

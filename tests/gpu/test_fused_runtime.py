@@ -9,7 +9,7 @@ import pytest
 from tests.entries import make_bundle
 from tests.export.test_header import build
 from tests.gpu.test_kernels import TWO_SETS
-from tests.support import build_all
+from tests.support import build_all, loaded_driver
 from tests.varieties import VARIETIES, varied
 from tuner._families import Mma, Simt, Wgmma
 from tuner._hardware import HOPPER
@@ -131,9 +131,7 @@ def test_linear_uses_an_entry_that_fuses_its_bias(table_of):
 def test_the_c_header_runs_a_scaled_gated_product_into_fp8(gpu, tmp_path):
     problem = varied("fp8 blocks gated", SHAPE)
     bundle, (case, call) = make_bundle(tmp_path / "bundle", [entry_for(problem, gpu)]), call_of(problem, "cuda")
-    driver = next(
-        line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libcuda.so" in line
-    )
+    driver = loaded_driver()
     build(
         "c",
         bundle,

@@ -38,10 +38,9 @@ def roofline(problem: Problem, gpu: Gpu) -> Roofline | None:
     on_cuda_cores = problem.dtype == "fp32" or gpu.capability < TENSOR_CORE_CAPABILITY
     per_cycle = scalar if on_cuda_cores else 2 * tensor // problem.element_bytes
     peak_tflops = per_cycle * gpu.sm_count * gpu.clock_mhz / 1e6
-    moved_bytes = sum(problem.operand_bytes) + sum(problem.extra_bytes.values())
-    arithmetic_us, memory_us = problem.flops / peak_tflops / 1e6, moved_bytes / gpu.memory_gbps / 1e3
+    arithmetic_us, memory_us = problem.flops / peak_tflops / 1e6, problem.moved_bytes / gpu.memory_gbps / 1e3
     return Roofline(
-        intensity=problem.flops / moved_bytes,
+        intensity=problem.flops / problem.moved_bytes,
         balance=1e3 * peak_tflops / gpu.memory_gbps,
         bound="memory" if memory_us > arithmetic_us else "arithmetic",
         per_cycle=per_cycle,

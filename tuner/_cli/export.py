@@ -39,7 +39,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
 
     if form == "bundle" and out == STANDARD_OUTPUT:
         raise InputError("A bundle is a folder. Name it with --out.")
-    results = stored_winners(database, **filters)
+    results = stored_winners(database, searches=False, **filters)
     if not results:
         raise TunerError(f"{database} holds no such winners. See tune db list, or add one with tune gemm.")
     if form == "bundle":

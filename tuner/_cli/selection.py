@@ -54,4 +54,4 @@ def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: b
 
 def table_entries(database: Path, bundle: Path | None) -> list[Entry]:
     """Those of the bundle if one is named, else those that exporting the database would give."""
-    return read_bundle(bundle) if bundle else stored_entries(database, stored_winners(database))
+    return read_bundle(bundle) if bundle else stored_entries(database, stored_winners(database, searches=False))

@@ -1,7 +1,6 @@
 """What the shared pieces of the templates know about a problem."""
 
 from tuner._families.launch import vector
-from tuner._formats import ACTIVATIONS
 from tuner._kernel import Knob
 from tuner._problem import Problem
 
@@ -25,5 +24,5 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "out_bytes": problem.out_bytes,
         "c_vector": vector(problem.out_n, problem.out_bytes),
         "scaling": problem.scaling,
-        "activation": next((name for name in ACTIVATIONS if name in problem.terms), "none"),
+        "activation": problem.activation or "none",
     }

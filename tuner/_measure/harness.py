@@ -102,7 +102,7 @@ def _case(problem: Problem, operands: Operands) -> _Case:
     a_strides = (1, problem.lda) if problem.a_mn_major else (problem.lda, 1)
     b_strides = (1, problem.ldb) if problem.b_mn_major else (problem.ldb, 1)
     types = map(_TYPES.index, (problem.dtype, problem.out_dtype, problem.side_dtype))
-    activation = next((number for number, name in enumerate(ACTIVATIONS, 1) if name in problem.terms), 0)
+    activation = (None, *ACTIVATIONS).index(problem.activation)
     alpha, beta = (bits_float(operands[name]) if name in problem.terms else 1 for name in ("alpha", "beta"))
     return _Case(
         tuple(operands.get(name, 0) for name in _ADDRESSES),

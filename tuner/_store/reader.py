@@ -14,7 +14,7 @@ from tuner._kernel import Kernel, Variant
 from tuner._problem import Problem
 from tuner._results import Protocol, Result, SearchSummary, Status, Trial
 from tuner._store import rows
-from tuner._store.rows import Row
+from tuner._store.rows import HARMLESS, LISTED, Row
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
 Scope: TypeAlias = Mapping[str, Any]
@@ -23,7 +23,6 @@ _FINALISTS = """
 SELECT finalists.*, digest, family, config, template_hash, nvrtc_version, registers, shared_bytes, spill_bytes
 FROM finalists JOIN kernels ON kernels.id = kernel_id
 """
-_LISTED = "(SELECT value FROM json_each(?))"
 
 Selector: TypeAlias = Callable[[Gpu, Problem], bool]
 
@@ -104,12 +103,12 @@ class Reader:
         return self._winners({line.ids: (line.gpu, line.problem) for line in headlines}, searches=False)
 
     def _winners(self, keys: Mapping[tuple[int, int], tuple[Gpu, Problem]], searches: bool) -> list[Result]:
-        query = f"{_FINALISTS} JOIN winners ON finalist_id = finalists.id WHERE problem_id IN {_LISTED}"
+        query = f"{_FINALISTS} JOIN winners ON finalist_id = finalists.id WHERE problem_id IN {LISTED}"
         found = self._rows(query, rows.to_json([problem_id for _, problem_id in keys]))
         run_ids = rows.to_json([row["run_id"] for row in found])
-        runs = {row["id"]: row for row in self._rows(f"SELECT * FROM runs WHERE id IN {_LISTED}", run_ids)}
+        runs = {row["id"]: row for row in self._rows(f"SELECT * FROM runs WHERE id IN {LISTED}", run_ids)}
         baselines = {
-            row["run_id"]: row for row in self._rows(f"SELECT * FROM baselines WHERE run_id IN {_LISTED}", run_ids)
+            row["run_id"]: row for row in self._rows(f"SELECT * FROM baselines WHERE run_id IN {LISTED}", run_ids)
         }
         best = {(runs[row["run_id"]]["gpu_id"], runs[row["run_id"]]["problem_id"]): row for row in found}
         return [
@@ -156,8 +155,7 @@ class Reader:
         SELECT family, config, template_hash FROM trials JOIN runs ON runs.id = run_id
         WHERE gpu_id = ? AND problem_id = ? AND nvrtc_version = ? AND status NOT IN (?, ?, ?)
         """
-        harmless = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
-        return set(map(rows.variant, self._rows(query, *self._key(gpu, problem), nvrtc_version, *harmless)))
+        return set(map(rows.variant, self._rows(query, *self._key(gpu, problem), nvrtc_version, *HARMLESS)))
 
     def unfinished(self, gpu: Gpu, problem: Problem, scope: Scope, nvrtc_version: str) -> Unfinished:
         runs = self._since_last_finished(self._runs(gpu, problem, scope))

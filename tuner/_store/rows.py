@@ -15,6 +15,11 @@ from tuner._results import Baseline, Finalist, Pick, Status, Timing, Toolchain, 
 
 Row: TypeAlias = Mapping[str, Any]
 
+# For `IN`, with one parameter: a list of any length, from `to_json`.
+LISTED = "(SELECT value FROM json_each(?))"
+# The statuses of trials that did not misbehave on the GPU.
+HARMLESS = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
+
 
 def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))

@@ -8,11 +8,10 @@ from sqlite_utils import Database
 
 from tuner._hardware import Gpu
 from tuner._problem import Problem
-from tuner._results import Status
 from tuner._store import rows
 from tuner._store.connection import transaction
 from tuner._store.reader import Reader, Selector
-from tuner._store.rows import Row
+from tuner._store.rows import HARMLESS, LISTED, Row
 
 _RUNS = """
 SELECT runs.*, (SELECT count(*) FROM trials WHERE run_id = runs.id) AS trials,
@@ -35,9 +34,8 @@ class Surplus(NamedTuple):
 def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
     """Of the selected problems: their superseded runs, or `everything`."""
     keys = Reader(db).keys(selects)
-    harmless = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
     found = []
-    for ids, group in itertools.groupby(db.query(_RUNS, harmless), lambda r: (r["gpu_id"], r["problem_id"])):
+    for ids, group in itertools.groupby(db.query(_RUNS, HARMLESS), lambda r: (r["gpu_id"], r["problem_id"])):
         runs = list(group)
         needed = set() if everything else set(_needed(runs))
         spare = [run for run in runs if run["id"] not in needed]
@@ -74,11 +72,11 @@ def _needed(runs: Sequence[Row]) -> Iterator[int]:
 
 
 def _delete(db: Database, run_ids: Collection[int]) -> None:
-    doomed, values = "(SELECT value FROM json_each(?))", [rows.to_json(list(run_ids))]
-    db.execute(f"DELETE FROM winners WHERE finalist_id IN (SELECT id FROM finalists WHERE run_id IN {doomed})", values)
+    values = [rows.to_json(list(run_ids))]
+    db.execute(f"DELETE FROM winners WHERE finalist_id IN (SELECT id FROM finalists WHERE run_id IN {LISTED})", values)
     for table in ("trials", "finalists", "baselines"):
-        db.execute(f"DELETE FROM {table} WHERE run_id IN {doomed}", values)
-    db.execute(f"DELETE FROM runs WHERE id IN {doomed}", values)
+        db.execute(f"DELETE FROM {table} WHERE run_id IN {LISTED}", values)
+    db.execute(f"DELETE FROM runs WHERE id IN {LISTED}", values)
     # SQLite reuses the ids of the last rows, and a retune takes any higher id for a new run.
     db.execute("UPDATE retunes SET last_run_id = min(last_run_id, (SELECT coalesce(max(id), 0) FROM runs))")
     for table, user, column in (
