@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
 from tuner._plan import EXTRAS, STRIDES, Plan
 from tuner._problem import Problem
+from tuner._summation import Summation
 
 Knob: TypeAlias = int | str
 
@@ -36,6 +37,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class Kernel:
+    """`summation` is kept in a database, and not in a bundle."""
+
     variant: Variant
     resources: Resources
     nvrtc_version: str
@@ -43,6 +46,7 @@ class Kernel:
     options: tuple[str, ...]
     cubin: bytes
     plan: Plan
+    summation: Summation | None = field(default=None, compare=False)
 
     @cached_property
     def digest(self) -> str:

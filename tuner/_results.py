@@ -114,6 +114,23 @@ class Finalist:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """One launch's hardware counters. Shares run from 0 to 1, and a counter that the card lacks is None."""
+
+    ncu_version: str
+    driver_version: str
+    time_us: float | None
+    tensor_pipe: float | None
+    occupancy: float | None
+    dram_share: float | None
+    dram_gbps: float | None
+    l2_share: float | None
+    l2_gbps: float | None
+    bank_conflicts: float | None
+    shared_wavefronts: float | None
+
+
+@dataclass(frozen=True)
 class SearchSummary:
     """`pruned` counts both steps of pruning by reason; `trials` counts compiled candidates by status."""
 

@@ -1,9 +1,11 @@
 """All that is known about one problem on one card."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from tuner._analysis.bits import Agreement, Summed, agreement
 from tuner._analysis.knobs import Effect, family_bests, knob_effects
 from tuner._analysis.machine_code import count_instructions, disassemble
 from tuner._analysis.occupancy import Occupancy, occupancy
@@ -12,19 +14,23 @@ from tuner._analysis.roofline import Roofline, roofline
 from tuner._errors import TunerError
 from tuner._hardware import Gpu
 from tuner._problem import Problem
-from tuner._results import Result
+from tuner._results import Profile, Result
+from tuner._store.evidence import stored_numerics, stored_profile
 from tuner._store.reader import Reader
 from tuner._support import why_unsupported
 
 
 class Evidence(NamedTuple):
-    """`instructions` is a message where they could not be counted."""
+    """`instructions` is a message where they could not be counted. `profile` comes with its date."""
 
     result: Result
     occupancy: Occupancy
     instructions: dict[str, int] | str
     families: dict[str, float]
     knobs: list[Effect]
+    profile: tuple[Profile, str] | None
+    summed: Summed | None
+    agreements: list[Agreement]
 
 
 class Explanation(NamedTuple):
@@ -36,13 +42,13 @@ class Explanation(NamedTuple):
 
 
 def explain(db: Database, gpu: Gpu, problem: Problem) -> Explanation:
-    store = Reader(db)
-    result = store.winner(gpu, problem)
+    result = Reader(db).winner(gpu, problem)
     limits = None if why_unsupported(problem, gpu) else roofline(problem, gpu)
-    return Explanation(gpu, problem, find_path(problem, gpu), limits, _evidence(store, result) if result else None)
+    return Explanation(gpu, problem, find_path(problem, gpu), limits, _evidence(db, result) if result else None)
 
 
-def _evidence(store: Reader, result: Result) -> Evidence:
+def _evidence(db: Database, result: Result) -> Evidence:
+    store = Reader(db)
     kernel, trials = store.kernel(result.best.digest), store.search_trials(result.search.run_id)
     instructions: dict[str, int] | str
     try:
@@ -50,4 +56,20 @@ def _evidence(store: Reader, result: Result) -> Evidence:
     except TunerError as error:
         instructions = str(error)
     fit = occupancy(kernel, result.problem, result.gpu)
-    return Evidence(result, fit, instructions, family_bests(trials), knob_effects(kernel.variant, trials))
+    searched = family_bests(trials), knob_effects(kernel.variant, trials)
+    own = _summed(db, result)
+    agreements = [agreement(own, other) for other in _relatives(db, result)] if own else []
+    return Evidence(result, fit, instructions, *searched, stored_profile(db, result), own, agreements)
+
+
+def _summed(db: Database, result: Result) -> Summed | None:
+    summation = Reader(db).kernel(result.best.digest).summation
+    arithmetic = stored_numerics(db, result.gpu).get(summation.instruction) if summation else None
+    return Summed(result.gpu, result.problem, summation, arithmetic) if summation else None
+
+
+def _relatives(db: Database, result: Result) -> list[Summed]:
+    """The winners that could be given the same rows: those of another M, or on another GPU."""
+    wanted = result.problem
+    others = Reader(db).winners(lambda _, problem: replace(problem, m=wanted.m) == wanted, searches=False)
+    return [summed for other in others if other.run_id != result.run_id and (summed := _summed(db, other))]

@@ -41,7 +41,8 @@ class Builder:
         resources = Resources(report.registers, footprint.shared_bytes + report.static_shared_bytes, report.spill_bytes)
         if reason := reject_compiled(report, footprint, self.target):
             return Trial(variant, Status.PRUNED, reason.value, resources)
-        return Kernel(variant, resources, nvrtc.version(), source, options, compiled.cubin, plan)
+        summation = config.summation(problem)
+        return Kernel(variant, resources, nvrtc.version(), source, options, compiled.cubin, plan, summation)
 
 
 def core_count() -> int:

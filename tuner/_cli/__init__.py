@@ -16,6 +16,7 @@ from tuner._cli.explain import explain
 from tuner._cli.export import export
 from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
+from tuner._cli.numerics import numerics
 from tuner._cli.report import report
 from tuner._cli.verify import verify
 from tuner._cli.workload import workload
@@ -58,7 +59,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[gemm, workload, bench, db, explain, report, export, lookup, verify, doctor],
+    commands=[gemm, workload, bench, db, explain, report, numerics, export, lookup, verify, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
-from tuner._errors import InputError, TunerError
+from tuner._cli.arguments import database_option, device_option, json_option, make_problems, problem_options
+from tuner._errors import TunerError
 
 if TYPE_CHECKING:
     from tuner._hardware import Gpu
     from tuner._kernel import Kernel
     from tuner._problem import Problem
+    from tuner._results import Result
     from tuner._store.reader import Reader
 
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 @click.option("--source", is_flag=True, help="Print the winner's CUDA source, and nothing else.")
 @click.option("--ptx", is_flag=True, help="Print its PTX, compiled again from that source.")
 @click.option("--sass", is_flag=True, help="Print its machine code.")
+@click.option("--profile", is_flag=True, help="Run Nsight Compute on the winner first, and store its counters.")
+@device_option
 @database_option
 @json_option
 def explain(
@@ -30,15 +33,18 @@ def explain(
     source: bool,
     ptx: bool,
     sass: bool,
+    profile: bool,
+    device: int,
     database: Path,
     as_json: bool,
     **spelled: Any,
 ) -> None:
-    """Say what limits a shape, and why its winner won. Needs no GPU.
+    """Say what limits a shape, and why its winner won. Only --profile needs a GPU.
 
     \b
     Examples:
       tune explain --shape 16x4096x4096
+      tune explain --shape 16x4096x4096 --profile
       tune explain --shape 4097x4097x4097 --dtype int8 --layout nn --arch sm_80
     """
     from tuner._analysis import explanation
@@ -52,11 +58,15 @@ def explain(
         raise click.UsageError("--gpu and --arch each name the card. Give one of them.")
     if (listings := source + ptx + sass) and (listings + as_json > 1 or len(problems) > 1):
         raise click.UsageError("Give one of --source, --ptx, --sass and --json, and for a listing one --shape.")
+    if profile and (gpu or arch or listings):
+        raise click.UsageError("--profile runs on this machine's --device, and goes with no other card or a listing.")
+    if profile:
+        _profile(problems, device, database)
     with connection.reading(database, missing_ok=not (gpu or listings)) as db:
         store = Reader(db)
-        card = typical_gpu(arch) if arch else _card(store, database, gpu)
+        card = typical_gpu(arch) if arch else _card(store, database, gpu, device)
         if listings:
-            click.echo(_listing(_winner(store, card, problems[0]), ptx, sass))
+            click.echo(_listing(store.kernel(_winner(store, card, problems[0]).best.digest), ptx, sass))
             return
         found = [explanation.explain(db, card, problem) for problem in problems]
     if as_json:
@@ -66,25 +76,32 @@ def explain(
         explain_views.print_explanation(one, typical=bool(arch))
 
 
-def _card(store: "Reader", database: Path, name: str | None) -> "Gpu":
+def _card(store: "Reader", database: Path, name: str | None, index: int) -> "Gpu":
+    from tuner._cli.cards import stored_card
     from tuner._gpu import device
-    from tuner._table import Card, matching_names
 
-    if name is None and device.local_card(0):
-        return device.describe(0)
-    cards = store.gpus()
-    names = [card.name for card in cards]
-    chosen = [card for card in cards if name is None or card.name in matching_names(name, names)]
-    if len(chosen) == 1:
-        return chosen[0]
-    known = ", ".join(str(Card.of(card)) for card in chosen or cards) or "no GPU"
-    raise InputError(f"{database} has {known}. Name one with --gpu, or an architecture with --arch.")
+    if name is None and device.local_card(index):
+        return device.describe(index)
+    return stored_card(store, database, name, "Name one with --gpu, or an architecture with --arch.")
 
 
-def _winner(store: "Reader", gpu: "Gpu", problem: "Problem") -> "Kernel":
+def _winner(store: "Reader", gpu: "Gpu", problem: "Problem") -> "Result":
     if (result := store.winner(gpu, problem)) is None:
         raise TunerError(f"{problem} has not been tuned on {gpu.name}. See tune db list, or tune it with tune gemm.")
-    return store.kernel(result.best.digest)
+    return result
+
+
+def _profile(problems: list["Problem"], index: int, database: Path) -> None:
+    from tuner._gpu import device
+    from tuner._store import connection
+    from tuner._store.reader import Reader
+    from tuner._tuning.hardware_evidence import profile_winner
+
+    with connection.reading(database) as db:
+        card = device.describe(index)
+        winners = [_winner(Reader(db), card, problem) for problem in problems]
+    for result in winners:
+        profile_winner(result, index, database)
 
 
 def _listing(kernel: "Kernel", ptx: bool, sass: bool) -> str:

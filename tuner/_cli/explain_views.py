@@ -3,15 +3,25 @@
 from dataclasses import asdict
 from typing import Any
 
+from tuner._analysis.bits import Agreement
 from tuner._analysis.explanation import Evidence, Explanation
 from tuner._analysis.roofline import Roofline
 from tuner._cli.printing import print_paragraph, print_table, print_text
 from tuner._cli.views import knobs, verdict
 from tuner._export.records import result_record, unmeasured_record
 
+_SPLITS = {
+    "none": "K is not split.",
+    "shares": "K is split into {k_parts} runs of slices of {k_slice}, whose sums are added in order.",
+    "turns": "{k_parts} warps take slices of {k_slice} of K in turn, and their sums are added in order.",
+    "schedule": "Some tiles' K is split, at places that depend on the count of tiles and on the card.",
+}
+_MATCHES = {True: "yes", False: "no", None: "unknown"}
+
 
 def record(found: Explanation) -> dict[str, Any]:
     path, evidence = found.path, found.evidence
+    summed = evidence.summed if evidence else None
     figures = result_record(evidence.result) if evidence else unmeasured_record(found.gpu.name, found.problem)
     return figures | {
         "path": path._asdict() | {"nearest": path.nearest and asdict(path.nearest)},
@@ -20,7 +30,15 @@ def record(found: Explanation) -> dict[str, Any]:
         "instructions": evidence.instructions if evidence and isinstance(evidence.instructions, dict) else None,
         "families": evidence and evidence.families,
         "knobs": evidence and [effect._asdict() for effect in evidence.knobs],
+        "profile": evidence and evidence.profile and asdict(evidence.profile[0]) | {"measured_at": evidence.profile[1]},
+        "summation": summed and asdict(summed.summation),
+        "numerics": summed and summed.arithmetic and asdict(summed.arithmetic),
+        "same_bits": evidence and list(map(_agreement_record, evidence.agreements)),
     }
+
+
+def _agreement_record(found: Agreement) -> dict[str, Any]:
+    return {"gpu": found.other.gpu.name, "m": found.other.problem.m, "matches": found.matches, "reason": found.reason}
 
 
 def print_explanation(found: Explanation, *, typical: bool) -> None:
@@ -37,6 +55,8 @@ def print_explanation(found: Explanation, *, typical: bool) -> None:
     if evidence:
         _print_resources(evidence)
         _print_instructions(evidence)
+        _print_profile(evidence)
+        _print_bits(evidence)
         _print_knobs(evidence)
     elif found.roofline:
         print_paragraph("\nIt has not been tuned on this card. After tune gemm, this also explains the winner.\n")
@@ -91,6 +111,50 @@ def _print_instructions(evidence: Evidence) -> None:
         return
     listed = ", ".join(f"{kind} {count:,}" for kind, count in counts.items() if kind != "all")
     _section("Machine code", f"Of {counts['all']:,} instructions: {listed}.")
+
+
+def _print_profile(evidence: Evidence) -> None:
+    if evidence.profile is None:
+        _section("Profile", "None is stored for this kernel. --profile takes one.")
+        return
+    counters, measured_at = evidence.profile
+
+    def shown(figure: float | None, style: str) -> str:
+        return "?" if figure is None else format(figure, style)
+
+    _section(
+        "Profile",
+        f"The tensor pipe was busy {shown(counters.tensor_pipe, '.1%')} of the time, at "
+        f"{shown(counters.occupancy, '.1%')} achieved occupancy.",
+        f"DRAM moved {shown(counters.dram_gbps, ',.0f')} GB/s ({shown(counters.dram_share, '.0%')} of its peak), and "
+        f"L2 {shown(counters.l2_gbps, ',.0f')} GB/s ({shown(counters.l2_share, '.0%')}).",
+        f"Shared memory had {shown(counters.bank_conflicts, ',.0f')} bank conflicts in "
+        f"{shown(counters.shared_wavefronts, ',.0f')} wavefronts.",
+        f"That is one launch of {shown(counters.time_us, ',.2f')} us, alone and with empty caches, under Nsight "
+        f"Compute {counters.ncu_version} on {measured_at[:10]}.",
+    )
+
+
+def _print_bits(evidence: Evidence) -> None:
+    if evidence.summed is None:
+        return
+    summation, found = evidence.summed.summation, evidence.summed.arithmetic
+    probed = "tune numerics would say how that instruction adds on this card."
+    if found:
+        at_once = f"adds {found.products_at_once} at once, " if (found.products_at_once or 1) > 1 else ""
+        probed = f"On this card that instruction {at_once}keeps {found.accumulator_bits} bits"
+        probed += "." if summation.accumulation == "exact" else f" and rounds {found.rounding}."
+    _section(
+        "Bit for bit",
+        f"It multiplies with {summation.instruction}, and the sum is {summation.accumulation}.",
+        probed,
+        _SPLITS.get(summation.k_split, "").format(**asdict(summation)),
+        "It gives the same bits on every call on one card. cuBLASLt does not say how it sums, so may give others.",
+        "Whether other winners can be expected to give the same bits for the same rows:" * bool(evidence.agreements),
+    )
+    if evidence.agreements:
+        rows = [[a.other.gpu.name, str(a.other.problem.m), _MATCHES[a.matches], a.reason] for a in evidence.agreements]
+        print_table(("gpu", "M", "same", "reason"), rows, wordy=("gpu", "same", "reason"))
 
 
 def _print_knobs(evidence: Evidence) -> None:

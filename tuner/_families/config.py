@@ -13,6 +13,7 @@ from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
 from tuner._kernel import Knob
 from tuner._plan import Plan
 from tuner._problem import Problem
+from tuner._summation import Summation, instruction_name
 
 Domains: TypeAlias = Mapping[str, Sequence[Knob]]
 
@@ -102,6 +103,9 @@ class Config(ABC):
     @abstractmethod
     def plan(self, problem: Problem, gpu: Gpu) -> Plan: ...
 
+    @abstractmethod
+    def summation(self, problem: Problem) -> Summation: ...
+
     def behaviour(self, problem: Problem) -> Hashable:
         """Equal for configs that would do just the same on this problem."""
         return self
@@ -116,6 +120,15 @@ def without_tensor_cores(problem: Problem, gpu: Gpu) -> Reason | None:
     if gpu.capability < TENSOR_CORE_CAPABILITY:
         return Reason.ARCHITECTURE
     return Reason.DTYPE if problem.dtype == "fp32" else None
+
+
+def tensor_core_sum(opcode: str, problem: Problem, run: int) -> Summation:
+    """With no split of K. If the problem promotes, the tensor cores start afresh each `run`, and each 128 of one."""
+    accumulation = "exact" if problem.acc_dtype == "int32" else "chained"
+    if problem.promotes:
+        uneven = run > SCALE_BLOCK and run % SCALE_BLOCK
+        accumulation = f"promoted every {min(run, SCALE_BLOCK)}" + f" within {run}" * bool(uneven)
+    return Summation(instruction_name(opcode, problem.dtype), accumulation)
 
 
 def scales_fit(problem: Problem, bk: int, columns: int | None) -> bool:

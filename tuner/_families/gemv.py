@@ -1,9 +1,9 @@
 """The `gemv` family: a few rows of A against a B stored [N,K], with no staging. It runs on sm_80 and later."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason, without_tensor_cores
+from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum, without_tensor_cores
 from tuner._families.cost import Work
 from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, tile_count, whole_vectors
 from tuner._families.repack import Repack
@@ -12,6 +12,7 @@ from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan
 from tuner._problem import Problem
+from tuner._summation import Summation
 
 # Every block reads all of A for a few rows of B, so a taller A would be most of the traffic.
 _MAX_M = 32
@@ -74,6 +75,10 @@ class Gemv(Config):
             tile_cycles=200,
             handicap=1.08 if self.evict_first else 1.12,
         )
+
+    def summation(self, problem: Problem) -> Summation:
+        whole = tensor_core_sum("mma.sync", problem, STEP_BYTES)
+        return replace(whole, k_split="turns", k_parts=self.warps, k_slice=self.bk)
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         return {}

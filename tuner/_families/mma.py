@@ -4,15 +4,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason, scales_fit, without_tensor_cores
+from tuner._families.config import Config, Domains, Footprint, Reason, scales_fit, tensor_core_sum, without_tensor_cores
 from tuner._families.cost import Work
-from tuner._families.launch import CHUNK_BYTES, aligned, tile_count, vector
+from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, aligned, tile_count, vector
 from tuner._families.repack import Repack, repack_for
 from tuner._families.words import words_plan
 from tuner._hardware import MAX_REGISTERS, Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan, Precondition
 from tuner._problem import Problem
+from tuner._summation import Summation
 
 _CHUNK = CHUNK_BYTES // 2  # in 16-bit words, which is how the kernel counts K
 _LOAD_COST = {8: 1, 4: 2, 2: 3, 1: 6}  # by vector width
@@ -106,6 +107,9 @@ class Mma(Config):
 
     def behaviour(self, problem: Problem) -> Hashable:
         return self.family, *(vars(self) | {"raster": min(self.raster, ceil_div(problem.m, self.bm))}).values()
+
+    def summation(self, problem: Problem) -> Summation:
+        return tensor_core_sum("mma.sync", problem, STEP_BYTES)
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         a_vector, b_vector = _vectors(problem)

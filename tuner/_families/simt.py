@@ -12,6 +12,7 @@ from tuner._hardware import MAX_REGISTERS, TENSOR_CORE_CAPABILITY, Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan, Scalar
 from tuner._problem import Problem
+from tuner._summation import Summation, instruction_name
 
 _LANES_M, _LANES_N = 8, 4
 _RUN = 4  # elements that a thread moves, or reads from shared memory, at once
@@ -99,6 +100,9 @@ class Simt(Config):
     def behaviour(self, problem: Problem) -> Hashable:
         effective = {"raster": min(self.raster, ceil_div(problem.m, self.bm)), "max_registers": self._register_cap}
         return self.family, *(vars(self) | effective).values()
+
+    def summation(self, problem: Problem) -> Summation:
+        return Summation(instruction_name("fma", "fp32"), "chained")
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         a_vector, b_vector = self._vectors(problem)

@@ -1,11 +1,11 @@
 """The `skinny` family: Hopper kernels for small M or small N, with K split over a cluster."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tuner._families import hopper
-from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._families.cost import NO_BETTER, Work
 from tuner._families.launch import OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
 from tuner._families.repack import repack_for
@@ -13,6 +13,7 @@ from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan
 from tuner._problem import Problem
+from tuner._summation import Summation
 
 # The long operand is read once for every tile of the short side, and those are at most 256 wide.
 _MAX_SHORT_SIDE = 1024
@@ -123,6 +124,10 @@ class Skinny(Config):
     def behaviour(self, problem: Problem) -> Hashable:
         widths = tuple(tile.width_bytes for tile in self._tiles(problem))
         return self.family, *(vars(self) | {"swizzle": widths}).values()
+
+    def summation(self, problem: Problem) -> Summation:
+        whole = tensor_core_sum("wgmma", problem, self.bk)
+        return replace(whole, k_split="shares", k_parts=self.split, k_slice=self.bk) if self.split > 1 else whole
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         a, b = self._tiles(problem)

@@ -1,12 +1,12 @@
 """The `wgmma` family: persistent, warp-specialised Hopper kernels fed by TMA."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
 from tuner._families import hopper
-from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._families.cost import NO_BETTER, Work, usable_sms
 from tuner._families.launch import CHUNK_BYTES, MAX_COUNT, OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
 from tuner._families.repack import LINE_BYTES, Repack, repack_for
@@ -17,6 +17,7 @@ from tuner._hardware import Gpu, ceil_div, register_allowance
 from tuner._kernel import Knob
 from tuner._plan import Expr, Plan, Precondition, Scalar
 from tuner._problem import Problem
+from tuner._summation import Summation
 
 _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that make a tile, by its rows
 # setmaxnreg's budgets for the producer and each consumer. Their sum must not pass what the block starts with.
@@ -220,6 +221,10 @@ class Wgmma(Config):
             "swizzle": tuple(tile.width_bytes for tile in self._tiles(problem)),
         }
         return self.family, *(vars(self) | effective).values()
+
+    def summation(self, problem: Problem) -> Summation:
+        whole = tensor_core_sum("wgmma", problem, self.bk)
+        return whole if self.split_k == "none" else replace(whole, k_split="schedule", k_slice=self.bk)
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         (a, b), staging, budgets = self._tiles(problem), self._staging(problem), self._budgets(problem)

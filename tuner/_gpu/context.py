@@ -77,6 +77,11 @@ class Stream:
         if size_bytes:
             checked(cu.cuMemsetD8Async(address, byte, size_bytes, self._stream))
 
+    def write(self, address: int, data: bytes) -> None:
+        buffer = ctypes.create_string_buffer(data, len(data))
+        checked(cu.cuMemcpyHtoDAsync(address, ctypes.addressof(buffer), len(data), self._stream))
+        self.wait()
+
     def read(self, address: int, size_bytes: int) -> bytes:
         buffer = ctypes.create_string_buffer(size_bytes)
         checked(cu.cuMemcpyDtoHAsync(ctypes.addressof(buffer), address, size_bytes, self._stream))

@@ -28,6 +28,7 @@ def merge(target: Database, source: Database, origin: str) -> Merged:
         copier = _Copier(target, source, origin)
         trials = [copier.copy_run(run) for run in list(source.query("SELECT * FROM runs ORDER BY id"))]
         copier.copy_disqualifications()
+        copier.copy_evidence()
         copied = [count for count in trials if count is not None]
         return Merged(len(copied), sum(copied), copier.copy_winners())
 
@@ -84,6 +85,18 @@ class _Copier:
             WHERE failed.disqualified
         )""")
         self._target.execute("DELETE FROM winners WHERE finalist_id IN (SELECT id FROM finalists WHERE disqualified)")
+
+    def copy_evidence(self) -> None:
+        """Of two profiles of one kernel, or two probes of one instruction, the later stands."""
+        ids = {"gpu_id": self._gpus, "problem_id": self._problems, "kernel_id": self._kernels}
+        for table in ("profiles", "numerics"):
+            key = self._target.table(table).pks
+            where = " AND ".join(f"{name} = :{name}" for name in key)
+            for row in self._source.query(f"SELECT * FROM {table} ORDER BY rowid"):
+                own = {name: ids[name][value] if name in ids else value for name, value in row.items()}
+                self._target.execute(f"DELETE FROM {table} WHERE {where} AND measured_at < :measured_at", own)
+                if not self._target.execute(f"SELECT 1 FROM {table} WHERE {where}", own).fetchone():
+                    self._insert(table, own)
 
     def copy_winners(self) -> int:
         changed = 0

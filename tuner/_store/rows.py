@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, fields
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from tuner._hardware import Gpu
@@ -12,6 +13,7 @@ from tuner._kernel import Kernel, Resources, Variant
 from tuner._plan import Plan
 from tuner._problem import Problem
 from tuner._results import Baseline, Finalist, Pick, Status, Timing, Toolchain, Trial
+from tuner._summation import Summation
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -19,6 +21,10 @@ Row: TypeAlias = Mapping[str, Any]
 LISTED = "(SELECT value FROM json_each(?))"
 # The statuses of trials that did not misbehave on the GPU.
 HARMLESS = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def to_json(value: Any) -> str:
@@ -30,7 +36,7 @@ def _names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind))
 
 
-def _columns(kind: Any, row: Row) -> dict[str, Any]:
+def columns(kind: Any, row: Row) -> dict[str, Any]:
     return {name: row[name] for name in _names(kind)}
 
 
@@ -47,11 +53,11 @@ def gpu(row: Row) -> Gpu:
 
 
 def problem(row: Row) -> Problem:
-    return Problem(**_columns(Problem, row))
+    return Problem(**columns(Problem, row))
 
 
 def toolchain(row: Row) -> Toolchain:
-    return Toolchain(**_columns(Toolchain, row))
+    return Toolchain(**columns(Toolchain, row))
 
 
 def variant_row(variant: Variant) -> dict[str, Any]:
@@ -63,7 +69,7 @@ def variant(row: Row) -> Variant:
 
 
 def resources(row: Row) -> Resources:
-    return Resources(**_columns(Resources, row))
+    return Resources(**columns(Resources, row))
 
 
 def trial_row(trial: Trial) -> dict[str, Any]:
@@ -87,9 +93,9 @@ def timing(row: Row) -> Timing:
 
 def baseline_row(baseline: Baseline) -> dict[str, Any]:
     pick = baseline.pick
-    columns = {"heuristic_rank": pick.rank, "algorithm": pick.algorithm, "workspace_bytes": pick.workspace_bytes}
-    columns |= {"separate_pass": pick.separate_pass}
-    return {**columns, **timing_row(baseline.timing), "conversion_us": baseline.conversion_us}
+    chosen = {"heuristic_rank": pick.rank, "algorithm": pick.algorithm, "workspace_bytes": pick.workspace_bytes}
+    chosen |= {"separate_pass": pick.separate_pass}
+    return {**chosen, **timing_row(baseline.timing), "conversion_us": baseline.conversion_us}
 
 
 def baseline(row: Row) -> Baseline:
@@ -102,7 +108,8 @@ def finalist(row: Row) -> Finalist:
 
 
 def kernel_row(kernel: Kernel) -> dict[str, Any]:
-    return variant_row(kernel.variant) | asdict(kernel.resources) | {"nvrtc_version": kernel.nvrtc_version}
+    summed = asdict(kernel.summation) if kernel.summation else {}
+    return variant_row(kernel.variant) | asdict(kernel.resources) | {"nvrtc_version": kernel.nvrtc_version} | summed
 
 
 def code_row(kernel: Kernel) -> dict[str, Any]:
@@ -123,4 +130,5 @@ def kernel(row: Row) -> Kernel:
         options=tuple(json.loads(row["options"])),
         cubin=zlib.decompress(row["cubin_zlib"]),
         plan=Plan.from_json(json.loads(row["plan"])),
+        summation=Summation(**columns(Summation, row)) if row["instruction"] else None,
     )

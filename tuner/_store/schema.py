@@ -177,3 +177,65 @@ SELECT gpu, shape, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch
     round(time_us, 2) AS screening_us, registers, shared_bytes, spill_bytes, config, run_id, trials.id AS trial_id
 FROM trials JOIN run_log USING (run_id);
 """)
+
+
+@MIGRATIONS(name="005_evidence")
+def _evidence(db: Database) -> None:
+    """The kernels stored so far get the summations that their families then had."""
+    db.executescript("""
+CREATE TABLE profiles ( -- from Nsight Compute; shares run from 0 to 1, and a counter that the card lacks is null
+    gpu_id INTEGER NOT NULL REFERENCES gpus (id),
+    problem_id INTEGER NOT NULL REFERENCES problems (id),
+    kernel_id INTEGER NOT NULL REFERENCES kernels (id),
+    measured_at TEXT NOT NULL,
+    ncu_version TEXT NOT NULL,
+    driver_version TEXT NOT NULL,
+    time_us REAL,
+    tensor_pipe REAL,
+    occupancy REAL,
+    dram_share REAL,
+    dram_gbps REAL,
+    l2_share REAL,
+    l2_gbps REAL,
+    bank_conflicts REAL,
+    shared_wavefronts REAL,
+    PRIMARY KEY (gpu_id, problem_id, kernel_id)
+);
+CREATE TABLE numerics (
+    gpu_id INTEGER NOT NULL REFERENCES gpus (id),
+    instruction TEXT NOT NULL,
+    measured_at TEXT NOT NULL,
+    driver_version TEXT NOT NULL,
+    accumulator_bits INTEGER NOT NULL,
+    aligned_bits INTEGER,
+    rounding TEXT NOT NULL,
+    products_at_once INTEGER,
+    subnormal_inputs INTEGER,
+    subnormal_sums INTEGER,
+    PRIMARY KEY (gpu_id, instruction)
+);
+ALTER TABLE kernels ADD COLUMN instruction TEXT;
+ALTER TABLE kernels ADD COLUMN accumulation TEXT;
+ALTER TABLE kernels ADD COLUMN k_split TEXT /* none, shares, turns or schedule */;
+ALTER TABLE kernels ADD COLUMN k_parts INTEGER;
+ALTER TABLE kernels ADD COLUMN k_slice INTEGER;
+CREATE TEMP TABLE summed (id INTEGER PRIMARY KEY, opcode, dtype, acc_dtype, bk, split, parts);
+INSERT OR IGNORE INTO summed
+SELECT kernels.id, CASE WHEN family IN ('wgmma', 'skinny') THEN 'wgmma' WHEN family = 'simt' THEN 'fma'
+        ELSE 'mma.sync' END,
+    iif(family = 'simt', 'fp32', dtype), acc_dtype, json_extract(config, '$.bk'),
+    CASE WHEN family = 'gemv' THEN 'turns' WHEN json_extract(config, '$.split') > 1 THEN 'shares'
+        WHEN json_extract(config, '$.split_k') != 'none' THEN 'schedule' ELSE 'none' END,
+    coalesce(json_extract(config, '$.warps'), json_extract(config, '$.split'), 1)
+FROM kernels JOIN finalists ON kernel_id = kernels.id JOIN runs ON runs.id = run_id
+JOIN problems ON problems.id = problem_id;
+UPDATE kernels SET (instruction, accumulation, k_split, k_parts, k_slice) = (
+    SELECT opcode || ' ' || dtype,
+        CASE WHEN dtype = 'int8' THEN 'exact' WHEN dtype NOT IN ('e4m3', 'e5m2') OR acc_dtype = 'fast' THEN 'chained'
+            WHEN opcode = 'mma.sync' THEN 'promoted every 32' WHEN bk % 128 = 0 THEN 'promoted every 128'
+            WHEN bk < 128 THEN 'promoted every ' || bk ELSE 'promoted every 128 within ' || bk END,
+        split, parts, iif(split = 'none', 0, bk)
+    FROM summed WHERE summed.id = kernels.id
+);
+DROP TABLE summed;
+""")

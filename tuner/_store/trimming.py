@@ -79,9 +79,11 @@ def _delete(db: Database, run_ids: Collection[int]) -> None:
     db.execute(f"DELETE FROM runs WHERE id IN {LISTED}", values)
     # SQLite reuses the ids of the last rows, and a retune takes any higher id for a new run.
     db.execute("UPDATE retunes SET last_run_id = min(last_run_id, (SELECT coalesce(max(id), 0) FROM runs))")
-    for table, user, column in (
-        ("kernels", "finalists", "kernel_id"),
-        ("problems", "runs", "problem_id"),
-        ("gpus", "runs", "gpu_id"),
+    raced = "SELECT gpu_id, problem_id, kernel_id FROM finalists JOIN runs ON runs.id = run_id"
+    db.execute(f"DELETE FROM profiles WHERE (gpu_id, problem_id, kernel_id) NOT IN ({raced})")
+    for table, used in (
+        ("kernels", "SELECT kernel_id FROM finalists"),
+        ("problems", "SELECT problem_id FROM runs"),
+        ("gpus", "SELECT gpu_id FROM runs UNION SELECT gpu_id FROM numerics"),
     ):
-        db.execute(f"DELETE FROM {table} WHERE id NOT IN (SELECT {column} FROM {user})")
+        db.execute(f"DELETE FROM {table} WHERE id NOT IN ({used})")

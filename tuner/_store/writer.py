@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sqlite_utils import Database
@@ -39,10 +38,6 @@ class Standing(NamedTuple):
     in_scope: bool = True
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
 class Writer(Reader):
     def begin(self, run: Run) -> "Recorder":
         with transaction(self._db):
@@ -57,7 +52,7 @@ class Writer(Reader):
                 "search_id": run.search_id,
                 "uid": uuid.uuid4().hex,
                 "seed": run.seed,
-                "started_at": _now(),
+                "started_at": rows.now(),
                 "protocol": rows.to_json(asdict(run.protocol)),
                 "operand_sets": run.operand_sets,
                 "pruned": rows.to_json(dict(run.pruned)),
@@ -112,7 +107,7 @@ class Recorder(Reader):
             self._db.table("kernels").update(self._kernel_id(kernel), rows.code_row(kernel))
             if baseline:
                 _insert(self._db, "baselines", {"run_id": self._id, **rows.baseline_row(baseline)})
-            self._db.table("runs").update(self._id, {"finished_at": _now()})
+            self._db.table("runs").update(self._id, {"finished_at": rows.now()})
             if self._takes_over(best == 0, {standing.kernel.digest for standing in standings}):
                 self._db.table("winners").insert({**self._ids, "finalist_id": ids[best]}, replace=True)
             return self._result(ids[best])
