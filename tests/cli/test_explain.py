@@ -17,6 +17,15 @@ def test_every_committed_winner_is_explained_and_none_beats_its_roofline():
             assert found.path.tensor_cores == any(found.evidence.instructions[kind] for kind in ("HGMMA", "HMMA"))
 
 
+def test_the_committed_profile_and_probes_are_shown():
+    (record,) = tune_json("explain", "--shape", "4096x4096x4096", *REAL)
+    text = " ".join(tune("explain", "--shape", "4096x4096x4096", *REAL).stdout.split())
+    assert f"tensor pipe was busy {record['profile']['tensor_pipe']:.1%}" in text
+    assert f"keeps {record['numerics']['accumulator_bits']} bits and rounds toward zero" in text
+    assert {peer["matches"] for peer in record["same_bits"]} == {True, False}
+    assert tune("explain", "--shape", "8x8x8", "--profile", *REAL).returncode == 2
+
+
 def test_the_words_fit_and_give_the_figures():
     (record,) = tune_json("explain", "--shape", "16x4096x4096", *REAL)
     text = tune("explain", "--shape", "16x4096x4096", *REAL).stdout

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.gpu
 def test_a_profile_shows_the_bank_conflicts_that_xor_removes(tmp_path):
     shares = {}
     for swizzle in ("none", "xor"):
-        space = small_space(tmp_path / "space.toml", bm=128, bn=128, bk=64, warp_m=64, warp_n=32, swizzle=swizzle)
+        space = small_space(tmp_path / "space.toml", bm=64, bn=64, bk=64, warp_m=32, warp_n=32, swizzle=swizzle)
         problem = "--shape", "1024x1024x1024", "--db", tmp_path / swizzle
         tune_json("gemm", *problem, "--space", space)
         (found,) = tune_json("explain", *problem, "--profile")

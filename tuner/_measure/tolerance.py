@@ -69,6 +69,6 @@ def _loss(problem: Problem) -> float:
     steps = (k * problem.element_bytes / 32 + 16) * 2.0**-23
     if problem.dtype not in FP8:
         return steps
-    # They keep about 13 bits of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.
+    # They keep 13 bits below the leading one of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.
     run = k if problem.acc_dtype == FAST else min(k, 128)
     return steps + (run / 32 + math.sqrt(run) + 4) * 2.0**-13
