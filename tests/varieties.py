@@ -1,4 +1,4 @@
-"""Problems that between them use every type, scaling, epilogue and output, without their shapes."""
+"""Problems that between them use every type, scaling, epilogue, output and kind of weight, without their shapes."""
 
 from tuner._problem import make_problem
 
@@ -22,9 +22,34 @@ VARIETIES = {
     "to e5m2": {"dtype": "fp16", "out_dtype": "e5m2", "epilogue": "silu", "layout": "tn", "batch": 2},
     "batch": {"dtype": "bf16", "layout": "nn", "batch": 5},
 }
+SERVING = {
+    "int4": {"weights": "int4", "group_size": 128},
+    "int4 zeros": {"dtype": "fp16", "weights": "int4", "group_size": 32, "zero_points": True, "epilogue": "beta+bias"},
+    "int4 gated": {"weights": "int4", "group_size": 64, "zero_points": True, "epilogue": "gated_silu"},
+    "int8 weights": {"weights": "int8", "group_size": 128, "out_dtype": "fp32"},
+    "int8 weights zeros": {"weights": "int8", "group_size": 32, "zero_points": True},
+    "int8 weights fp16": {"dtype": "fp16", "weights": "int8", "group_size": 64, "out_dtype": "e4m3"},
+    "fp8 weights": {"weights": "e4m3", "group_size": 128},
+    "fp8 weights fp16": {"dtype": "fp16", "weights": "e4m3", "group_size": 32, "epilogue": "alpha+gelu"},
+    "int4 by int8": {"dtype": "int8", "weights": "int4", "group_size": 128, "scaling": "row"},
+    "int4 by int8 zeros": {"dtype": "int8", "weights": "int4", "group_size": 64, "zero_points": True},
+    "int4 by fp8": {"dtype": "e4m3", "weights": "int4", "group_size": 128, "zero_points": True, "scaling": "row"},
+    "int4 by fp8 gated": {"dtype": "e4m3", "weights": "int4", "group_size": 32, "epilogue": "bias+gated_silu"},
+    "sparse": {"weights": "2:4"},
+    "sparse gated": {"dtype": "fp16", "weights": "2:4", "epilogue": "bias+gated_silu"},
+    "experts": {"experts": 5},
+    "experts nn": {"dtype": "fp16", "layout": "nn", "experts": 70, "epilogue": "beta+bias", "out_dtype": "fp32"},
+    "experts gated": {"experts": 33, "epilogue": "bias+gated_silu"},
+    "experts fp8": {"dtype": "e4m3", "experts": 3, "out_dtype": "e4m3"},
+    "experts fp8 rows": {"dtype": "e4m3", "experts": 8, "scaling": "row", "fast_accum": True},
+    "experts fp8 blocks": {"dtype": "e4m3", "experts": 4, "scaling": "block"},
+}
+EVERY_KIND = VARIETIES | SERVING
 
 
 def varied(name, shape):
-    """N is rounded up where a gate needs that."""
-    problem, (m, n, k) = make_problem(shape, **VARIETIES[name]), shape
-    return make_problem((m, n + -n % problem.gated_multiple, k), **VARIETIES[name]) if problem.is_gated else problem
+    """N and K are rounded up where a gate, a packed weight or experts need that."""
+    problem, (m, n, k) = make_problem(shape, **EVERY_KIND[name]), shape
+    n_unit = problem.gated_multiple if problem.is_gated else 8 if problem.experts and problem.b_mn_major else 1
+    k_unit = problem.packing.span if problem.is_packed else 16 if problem.experts else 1
+    return make_problem((m, n + -n % n_unit, k + -k % k_unit), **EVERY_KIND[name])

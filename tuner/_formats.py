@@ -15,6 +15,12 @@ FAST = "fast"
 SCALINGS = ("none", "tensor", "row", "block")
 SCALE_BLOCK = 128
 
+# How B is stored. All but the first are packed.
+DENSE, SPARSE = "dense", "2:4"
+QUANTISED = ("int4", "int8", "e4m3")
+WEIGHTS = (DENSE, *QUANTISED, SPARSE)
+GROUP_SIZES = (128, 64, 32)
+
 ACTIVATIONS = ("relu", "gelu", "silu", "gated_silu")
 # In the order in which they apply.
 TERMS = ("alpha", "beta", "bias", *ACTIVATIONS)
@@ -41,6 +47,19 @@ def parse_dtype(text: str) -> str:
     if name is None:
         raise InputError(f"Unknown dtype {text[:40]!r}. Use one of {', '.join(OPERAND_DTYPES)}.")
     return name
+
+
+def parse_weights(text: str) -> str:
+    name = text.strip().lower()
+    name = {"none": DENSE, "sparse": SPARSE, "2of4": SPARSE, "i4": "int4"}.get(name) or _DTYPES.get(name, name)
+    if name not in WEIGHTS:
+        raise InputError(f"Unknown weights {text[:40]!r}. Use one of {', '.join(WEIGHTS)}.")
+    return name
+
+
+def usual_group_size(k: int) -> int:
+    """The largest that divides K, if any does."""
+    return next((size for size in GROUP_SIZES if k % size == 0), GROUP_SIZES[-1])
 
 
 def parse_scaling(text: str) -> str:

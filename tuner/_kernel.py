@@ -61,6 +61,6 @@ def dense_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
     return {
         **{name: getattr(problem, name) for name in names},
         **dict(zip(STRIDES, strides, strict=True)),
-        **dict.fromkeys(EXTRAS, 0),
+        **dict.fromkeys((*EXTRAS, "expert_rows"), 0),
         **dict.fromkeys(("sm_count", "cluster_sms"), sm_count),
     }

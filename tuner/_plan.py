@@ -14,7 +14,8 @@ Symbols: TypeAlias = Mapping[str, int]
 ADDRESSES = ("a", "b", "c", "workspace")
 # What else a call may bring. `alpha` and `beta` are the bits of floats, and the rest are addresses.
 EXTRAS = ("a_scale", "b_scale", "out_scale", "amax", "bias", "addend", "alpha", "beta")
-CALL_VALUES = (*ADDRESSES, *EXTRAS)
+# The last is the address of an int32 for each expert.
+CALL_VALUES = (*ADDRESSES, *EXTRAS, "expert_rows")
 # In elements, from one product of a batch to the next.
 STRIDES = ("stride_a", "stride_b", "stride_c")
 # `cluster_sms` is the SMs that the plan's clusters can fill at once. Until a kernel is loaded it stands at `sm_count`,

@@ -89,7 +89,7 @@ class Pick:
 
     def is_deployable(self, problem: Problem) -> bool:
         """Whether one call of the library does all that our kernel does. It keeps no running maximum for fp8."""
-        return not self.separate_pass and problem.out_dtype not in FP8
+        return not (self.separate_pass or problem.out_dtype in FP8 or problem.is_packed or problem.experts)
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,20 @@ class Result:
     @property
     def speedup(self) -> float | None:
         return self.baseline.timing.time_us / self.best.timing.time_us if self.baseline else None
+
+    @property
+    def baseline_kind(self) -> str | None:
+        """What the baseline's time is of."""
+        if self.baseline is None:
+            return None
+        stand_in = " even batch" if self.problem.experts else " dense" * self.problem.is_packed
+        return f"cublaslt{stand_in}{'+elementwise' * self.baseline.pick.separate_pass}"
+
+    @property
+    def baseline_marks(self) -> str:
+        """For tables: ~ if cuBLASLt ran a stand-in for the problem, and + if another kernel followed it."""
+        stand_in = self.problem.is_packed or self.problem.experts > 0
+        return "~ " * stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
 
     @property
     def backend(self) -> Literal["kernel", "cublaslt"]:

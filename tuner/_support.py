@@ -1,21 +1,30 @@
 """Which problems have a kernel. Each refusal names the constraint, and the nearest thing that works."""
 
+import itertools
 from collections.abc import Iterator
 
 from tuner._errors import UnsupportedError
-from tuner._formats import ACTIVATIONS, FAST, FP8, OPERAND_DTYPES, OUTPUT_DTYPES, SCALE_BLOCK, TERMS
-from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
-from tuner._problem import MAX_BATCH, Problem
+from tuner._formats import (
+    ACTIVATIONS,
+    FAST,
+    FP8,
+    GROUP_SIZES,
+    OPERAND_DTYPES,
+    OUTPUT_DTYPES,
+    SCALE_BLOCK,
+    SPARSE,
+    TERMS,
+)
+from tuner._hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
+from tuner._problem import MAX_BATCH, MAX_EXPERTS, Problem
 
 _FP8_CAPABILITY = 89
 
 
 def why_unsupported(problem: Problem, gpu: Gpu | None = None) -> str | None:
     """Without a `gpu`, whether any has a kernel."""
-    for faults in (_types(problem), _epilogue(problem), _scales(problem), _hardware(problem, gpu)):
-        if reason := next(faults, None):
-            return reason
-    return None
+    rules = _types(problem), _weights(problem), _experts(problem), _epilogue(problem), _scales(problem)
+    return next(itertools.chain(*rules, _hardware(problem, gpu)), None)
 
 
 def require_supported(problem: Problem, gpu: Gpu | None = None) -> None:
@@ -36,6 +45,42 @@ def _types(problem: Problem) -> Iterator[str]:
         yield f"Fast accumulation is for fp8 operands, and these are {problem.dtype}. Leave it out."
     if problem.batch > MAX_BATCH:
         yield f"A batch may be at most {MAX_BATCH:,}. Split it, or if B is shared, fold it into M."
+
+
+def _weights(problem: Problem) -> Iterator[str]:
+    if (problem.group_size or problem.zero_points) and not problem.is_quantised:
+        yield f"Groups and zero points are for quantised weights, and these are {problem.weights}. Leave them out."
+    if not problem.is_packed:
+        return
+    takes = ("bf16", "fp16", *(("int8", "e4m3") if problem.weights == "int4" else ()))
+    if problem.dtype not in takes:
+        yield f"{problem.weights} weights take no {problem.dtype} activations. Use {' or '.join(takes)}."
+    if problem.is_quantised and problem.group_size not in GROUP_SIZES:
+        yield f"No kernel has groups of {problem.group_size}. Use 32, 64 or 128; pack repeats a larger group's scales."
+    if problem.k % (span := problem.packing.span):
+        what = f"The group size {span} does not divide" if problem.is_quantised else f"2:4 needs {span} to divide"
+        yield f"{what} K, which is {problem.k}. Pad K to {problem.k + -problem.k % span}."
+    if problem.zero_points and problem.weights == "e4m3":
+        yield "Zero points are for integer weights, and these are e4m3. Leave them out."
+    if problem.layout != "nt" or problem.batch > 1 or problem.experts:
+        yield "A packed weight is one linear layer's: the layout nt, with no batch or experts. Make a call for each."
+    if problem.acc_dtype == FAST or problem.scaling == "block" or problem.out_dtype == "int32":
+        yield "A packed weight's groups are scaled and summed in fp32. Use tensor or row scaling, and a float output."
+
+
+def _experts(problem: Problem) -> Iterator[str]:
+    if not problem.experts:
+        return
+    if not 0 < problem.experts <= MAX_EXPERTS:
+        yield f"There may be up to {MAX_EXPERTS:,} experts. Split them between calls."
+    if problem.dtype not in ("bf16", "fp16", *FP8):
+        yield f"Experts take bf16, fp16 or fp8, not {problem.dtype}. Make a call for each, or use one of those."
+    if problem.batch > 1:
+        yield "Experts do not go with a batch. Fold it into M."
+    if problem.a_mn_major or (problem.b_mn_major and problem.element_bytes == 1):
+        yield f"Experts take the layout nt, or in 16 bits nn, not {problem.layout}. Store the weights [E,N,K]."
+    if (problem.lda | problem.ldb) * problem.element_bytes % 16:
+        yield f"Experts' rows must be whole 16 bytes. Pad A's and B's to a multiple of {16 // problem.element_bytes}."
 
 
 def _epilogue(problem: Problem) -> Iterator[str]:
@@ -71,6 +116,13 @@ def _scales(problem: Problem) -> Iterator[str]:
 def _hardware(problem: Problem, gpu: Gpu | None) -> Iterator[str]:
     if gpu is None:
         return
+    if (problem.experts or problem.weights == SPARSE) and gpu.arch != HOPPER:
+        remedy = "Make a call for each expert." if problem.experts else "Use dense or quantised weights."
+        yield f"The kernels for {'experts' if problem.experts else '2:4'} need sm_90, and this is {gpu.arch}. {remedy}"
+    if problem.is_quantised and gpu.capability < TENSOR_CORE_CAPABILITY:
+        yield f"Quantised weights need sm_{TENSOR_CORE_CAPABILITY} or later, and this is {gpu.arch}. Use dense ones."
+    if problem.is_quantised and problem.promotes and problem.group_size != GROUP_SIZES[0] and gpu.arch != HOPPER:
+        yield f"On {gpu.arch}, 8-bit activations need groups of {GROUP_SIZES[0]}. Use those, or 16-bit activations."
     if problem.dtype in ("int8", "tf32", *FP8) and gpu.capability < TENSOR_CORE_CAPABILITY:
         oldest = _FP8_CAPABILITY if problem.dtype in FP8 else TENSOR_CORE_CAPABILITY
         nearest = "fp32" if problem.dtype == "tf32" else "fp16"

@@ -41,9 +41,21 @@ struct Epilogue {
   float factor = 1, out_factor = 1, largest = 0;
 
   DEVICE Epilogue(const Extras& extras, int M, int N) : extras(extras), M(M), N(N) {
-    if constexpr (SCALING == Scaling::TENSOR) factor = or_one(extras.a_scale) * or_one(extras.b_scale);
-    if constexpr (ALPHA) factor *= extras.alpha;
+    read_factor();
     if constexpr (OUT_BYTES == 1) out_factor = or_one(extras.out_scale);
+  }
+
+  DEVICE void read_factor() {
+    factor = SCALING == Scaling::TENSOR ? or_one(extras.a_scale) * or_one(extras.b_scale) : 1;
+    if constexpr (ALPHA) factor *= extras.alpha;
+  }
+
+  // `given` has those of the first expert.
+  DEVICE void turn_to_expert(const Extras& given, i64 expert, int K) {
+    const i64 scales = BLOCK_SCALED ? (i64)ceil_div(N, 128) * ceil_div(K, 128) : SCALING == Scaling::ROW ? N : 1;
+    if (given.b_scale) extras.b_scale = given.b_scale + expert * scales;
+    if constexpr (BIAS) extras.bias = given.bias + expert * N;
+    read_factor();
   }
 
   static DEVICE float or_one(const float* scale) { return scale ? *scale : 1; }
@@ -51,7 +63,7 @@ struct Epilogue {
   // The activation's input, for row `n` of B. The addend lies as C does, and is not read if beta is zero.
   // Loads of vectors are clamped, not skipped, so that the compiler can share them between elements.
   DEVICE float affine(const Output& c, int m, int n, float sum) const {
-    if constexpr (SCALING == Scaling::ROW) sum *= extras.a_scale[min(m, M - 1)] * extras.b_scale[min(n, N - 1)];
+    if constexpr (SCALING == Scaling::ROW) sum *= extras.a_scale[min(m, M - 1)] * (PACKED ? 1 : extras.b_scale[min(n, N - 1)]);
     if constexpr (SCALING == Scaling::TENSOR || ALPHA) sum = __fmul_rn(sum, factor);
 //% if beta
     if (m < M && n < N && extras.beta != 0) sum = fmaf(extras.beta, widen_side(extras.addend[c.offset + m * c.ld + n]), sum);

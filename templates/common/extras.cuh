@@ -1,5 +1,8 @@
 // What a call brings beside its operands and sizes. A plain product's kernel has none of these parameters.
 constexpr bool BATCHED = {{ batched }};
+// Each expert has a B of its own, with its scales and its bias, and takes a run of the rows of A and C.
+constexpr int EXPERTS = {{ experts }};
+constexpr bool GROUPED = EXPERTS > 0;
 
 struct Extras {
   const float *a_scale, *b_scale, *out_scale;

@@ -2,14 +2,19 @@
 constexpr int ELEMENT_BYTES = {{ element_bytes }}, OUT_BYTES = {{ out_bytes }};
 // Whether the tensor cores sum only short runs of K, which are then added in fp32. On fp8 they keep fewer bits.
 constexpr bool PROMOTES = {{ promotes }};
+// Whether B is packed, and its scales with it.
+constexpr bool PACKED = {{ packed }};
 
 // The bits of an element of an operand, of C, and of the bias or addend.
 using Element = u{{ 8 * element_bytes }};
 using OutElement = u{{ 8 * out_bytes }};
 using SideElement = {{ "u16" if side_type in ("f16", "bf16") else "u32" }};
-using Accumulator = {{ "int" if in_type == "s8" else "float" }};
-using Quad = {{ "int4" if in_type == "s8" else "float4" }};
-#define ACCUMULATOR "{{ "r" if in_type == "s8" else "f" }}"  // its constraint in asm
+using Accumulator = {{ "int" if sum_type == "s32" else "float" }};
+using Quad = {{ "int4" if sum_type == "s32" else "float4" }};
+#define ACCUMULATOR "{{ "r" if sum_type == "s32" else "f" }}"  // its constraint in asm
+// What the tensor cores sum in. It differs from the accumulators where scales turn integer sums into floats.
+using Part = {{ "int" if in_type == "s8" else "float" }};
+#define PART "{{ "r" if in_type == "s8" else "f" }}"
 
 DEVICE Quad operator+(Quad a, Quad b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 

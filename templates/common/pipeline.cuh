@@ -27,7 +27,8 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
 // One role's position in the ring. Each stage has a `full` barrier, which counts the bytes that land, and an
 // `empty` one, which counts the consumers of all the PEERS blocks, SPACING ranks apart, that multicast to each other.
 template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
-  static constexpr int BYTES = 16 * STAGES;
+  // A packed stage is read by each warp, and not only by the tensor cores, so each warp releases it.
+  static constexpr int BYTES = 16 * STAGES, RELEASERS = PACKED ? 4 : 1;
   u32 barriers, stage = 0, parity = 0;
 
   DEVICE u32 full() const { return barriers + 16 * stage; }
@@ -39,7 +40,7 @@ template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
 
   // Called by one thread, before a barrier over all that will use the ring.
   DEVICE void initialise(int consumers) const {
-    for (int i = 0; i < 2 * STAGES; ++i) barrier_initialise(barriers + 8 * i, i % 2 ? consumers * PEERS : 1);
+    for (int i = 0; i < 2 * STAGES; ++i) barrier_initialise(barriers + 8 * i, i % 2 ? consumers * RELEASERS * PEERS : 1);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
@@ -52,7 +53,7 @@ template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
 
   // Called by a whole consumer warpgroup.
   DEVICE void release(u32 used_stage) const {
-    const u32 empty = barriers + 16 * used_stage + 8, thread = threadIdx.x % 128;
+    const u32 empty = barriers + 16 * used_stage + 8, thread = threadIdx.x % (128 / RELEASERS);
     if (thread >= PEERS) return;
     if constexpr (PEERS == 1) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(empty) : "memory");
     else asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"

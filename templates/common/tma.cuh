@@ -5,8 +5,8 @@ struct alignas(64) TensorMap { u64 opaque[16]; };
 DEVICE void tma_prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
 
 // `peers` is the mask of cluster ranks that receive the box, each at the same address.
-// A gated weight has two more dimensions than a matrix, and a batch one more.
-//% for rank in [2 + batched] + [4 + batched] * (activation == "gated_silu")
+// A gated weight has two more dimensions than a matrix, and a stack of them one more.
+//% for rank in range(2, 6 if activation == "gated_silu" else 4)
 template <bool MULTICAST, bool EVICT_FIRST>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, u16 peers/*% for i in range(rank) %*/, int x{{ i }}/*% endfor %*/) {
 #define LOAD(options, extras) \
@@ -28,7 +28,8 @@ DEVICE void tma_store(const TensorMap& map, u32 from, int inner, int outer, int 
 
 // SIDE x DEPTH elements of an operand as TMA writes them and wgmma reads them: panels whose rows are
 // WIDTH swizzled bytes of the contiguous dimension, which is K unless MN_MAJOR. Only 16-bit types can be that.
-template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH, bool IS_GATED = false> struct PanelTile {
+template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH, bool IS_GATED = false, bool STACKED = BATCHED> struct PanelTile {
+  using Map = TensorMap;
   static constexpr int PANEL_ROWS = MN_MAJOR ? DEPTH : SIDE, PANEL_BYTES = PANEL_ROWS * WIDTH;
   static constexpr int BYTES = ELEMENT_BYTES * SIDE * DEPTH, PANELS = BYTES / PANEL_BYTES, TRANSPOSED = MN_MAJOR;
 
@@ -51,8 +52,10 @@ template <int SIDE, int DEPTH, bool MN_MAJOR, int WIDTH, bool IS_GATED = false> 
     for (int panel = 0; panel < PANELS; ++panel) {
       const u32 at = to + panel * PANEL_BYTES + row * WIDTH;
       const int inner = (MN_MAJOR ? mn : k) + panel * (WIDTH / ELEMENT_BYTES), outer = (MN_MAJOR ? k : mn) + row;
-      if constexpr (IS_GATED) tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, 0, 0, outer / 16{{ ", batch" * batched }});
-      else tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, outer{{ ", batch" * batched }});
+      if constexpr (IS_GATED && STACKED) tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, 0, 0, outer / 16, batch);
+      else if constexpr (IS_GATED) tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, 0, 0, outer / 16);
+      else if constexpr (STACKED) tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, outer, batch);
+      else tma_load<MULTICAST, EVICT_FIRST>(at, map, barrier, peers, inner, outer);
     }
   }
 

@@ -1,15 +1,5 @@
-// The warpgroup product of 64 rows by {{ wgmma_n }} columns, both operands in shared memory (sm_90a). A step is 32 bytes of K.
-constexpr int STEP = 32 / ELEMENT_BYTES;
-
-DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
-
-// wgmma writes registers behind the compiler's back; this keeps their uses on the right side of a wait.
-template <int COUNT> DEVICE void pin(Accumulator (&values)[COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+" ACCUMULATOR(values[i]) :: "memory");
-}
+// The warpgroup product of 64 rows by {{ wgmma_n }} columns, both operands in shared memory (sm_90a).
+//% include "common/wgmma_sync.cuh"
 
 //% set count = wgmma_n // 2
 // Adds step `step` of the `slab`th 64 rows of `left` times `right` to `d`, or replaces `d` unless `accumulate`.
@@ -32,12 +22,28 @@ DEVICE void wgmma(Accumulator (&d)[{{ count }}], u32 left, int slab, u32 right, 
                  "r"(accumulate), "n"(Left::TRANSPOSED), "n"(Right::TRANSPOSED));
 }
 
+// Adds a stage of DEPTH to `acc`, or replaces that unless `accumulate`, and leaves the last products in flight.
+// `on_retired` is called as soon as those of the stage before have finished.
+template <class Left, class Right, int DEPTH, int SLABS, class OnRetired>
+DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ count }}], u32 left, int first_slab, u32 right, int accumulate, OnRetired on_retired) {
+  const u32 rows = left + Left::slab_offset(first_slab);
+  wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < DEPTH / STEP; ++step)
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) wgmma<Left, Right>(acc[slab], rows, slab, right, step, accumulate | step);
+  wgmma_commit();
+  wgmma_wait<1>();
+  on_retired();
+}
+
 // Adds a stage of DEPTH to `totals`, 128 of K and one slab at a time, by way of `part`. The tensor cores wait for the
 // addition, unless another warpgroup has work for them. `on_read` is called as soon as the stage is free.
 template <class Left, class Right, int DEPTH, int SLABS, class Scales, class OnRead>
-DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Accumulator (&part)[{{ count }}], u32 left, u32 right,
+DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)[{{ count }}], u32 left, int first_slab, u32 right,
                          Scales& scales, OnRead on_read) {
   constexpr int STEPS = DEPTH / STEP, RUN = 128 / STEP;
+  const u32 rows = left + Left::slab_offset(first_slab);
 #pragma unroll
   for (int first = 0; first < STEPS; first += RUN) {
     const auto factors = scales.next();
@@ -46,7 +52,7 @@ DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Accumulator 
       pin(part);
       wgmma_fence();
 #pragma unroll
-      for (int step = first; step < first + RUN && step < STEPS; ++step) wgmma<Left, Right>(part, left, slab, right, step, step > first);
+      for (int step = first; step < first + RUN && step < STEPS; ++step) wgmma<Left, Right>(part, rows, slab, right, step, step > first);
       wgmma_commit();
       wgmma_wait<0>();
       pin(part);

@@ -15,6 +15,8 @@ int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
   p.out_dtype = (gt_dtype)in[12], p.scaling = (gt_scaling)in[13], p.epilogue = (int)in[14], p.fast_accum = (int)in[15];
   p.batch = in[16], p.alpha = 0.5f, p.beta = -2;
   p.a_scale = 256, p.b_scale = 512, p.out_scale = 768, p.amax = 1024, p.bias = 1280, p.addend = 1536;
+  p.weights = (gt_weights)in[17], p.group_size = (int)in[18], p.zero_points = (int)in[19];
+  p.experts = (int)in[20], p.expert_rows = 1792;
   gt_make_dense(&p);
   p.lda += in[8], p.ldb += in[9], p.ldc += in[10];
   gt_init_for_lookup(&context, gpu, sm_count);
@@ -46,4 +48,14 @@ int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
     }
   }
   return (int)(out - start);
+}
+
+#ifdef __cplusplus
+extern "C"
+#endif
+int describe_weight(const char* header, int64_t size_bytes, int64_t* in_out) {
+  gt_problem p = gt_dense_problem(1, in_out[0], in_out[1], (gt_dtype)in_out[2], GT_NT, 0, 0, 0);
+  const gt_status status = gt_set_packed_weight(&p, header, (size_t)size_bytes);
+  in_out[0] = p.weights, in_out[1] = p.group_size, in_out[2] = p.zero_points, in_out[3] = p.out_dtype, in_out[4] = p.scaling;
+  return (int)status;
 }

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from tests.entries import CARD, VENDOR, entry, make_bundle
 from tests.store.records import GPU
 from tests.support import ROOT, cuda_include, sample_configs
-from tests.varieties import VARIETIES
+from tests.varieties import EVERY_KIND
 from tuner._families import FAMILIES
-from tuner._formats import SCALINGS, TERMS
+from tuner._formats import SCALINGS, TERMS, WEIGHTS
 from tuner._kernel import dense_symbols
 from tuner._plan import EXTRAS, OPERATORS, Scalar, evaluate
 from tuner._problem import LAYOUTS, make_problem
@@ -26,9 +26,10 @@ WARNINGS = "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", 
 COMPILERS = {"c": ("cc", "-x", "c", "-std=c99"), "c++": ("c++", "-x", "c++", "-std=c++11")}
 ODD_CARD = Card('é "*/ ??/ \\\n#error 1', 16)
 DTYPES = "bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32", "int32"
-KINDS = [*({"dtype": dtype, "layout": layout} for dtype in DTYPES[:2] for layout in LAYOUTS), *VARIETIES.values()]
+KINDS = [*({"dtype": dtype, "layout": layout} for dtype in DTYPES[:2] for layout in LAYOUTS), *EVERY_KIND.values()]
 # As probe.c sets them.
 EXTRA_VALUES = dict(zip(EXTRAS, (256, 512, 768, 1024, 1280, 1536, 0x3F000000, -0x40000000), strict=True))
+EXTRA_VALUES["expert_rows"] = 1792
 
 
 def two_steps(base):
@@ -59,15 +60,18 @@ def build(compiler, bundle, source, *options):
 
 
 @pytest.fixture(scope="module", params=COMPILERS)
-def probe(request, tmp_path_factory):
+def library(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("header")
     bundle = make_bundle(folder / "bundle", INDEX.entries)
     build(request.param, bundle, Path(__file__).with_name("probe.c"), "-shared", "-fPIC", "-o", folder / "probe.so")
-    function = ctypes.CDLL(str(folder / "probe.so")).probe
+    return ctypes.CDLL(str(folder / "probe.so"))
 
+
+@pytest.fixture(scope="module")
+def probe(library):
     def ask(card, numbers):
         out = (ctypes.c_int64 * 1024)()
-        count = function(card.name.encode(), card.sm_count, (ctypes.c_int64 * len(numbers))(*numbers), out)
+        count = library.probe(card.name.encode(), card.sm_count, (ctypes.c_int64 * len(numbers))(*numbers), out)
         return out[:count]
 
     return ask
@@ -103,7 +107,8 @@ def mostly(usual, *others):
     kind=st.sampled_from(KINDS),
     change=mostly(
         {}, {"batch": 7}, {"fast_accum": True}, {"epilogue": "relu"}, {"out_dtype": "fp16"}, {"scaling": "row"}
-    ),
+    )
+    | mostly({}, {"weights": "int8"}, {"group_size": 64}, {"zero_points": True}, {"experts": 5}),
     offsets=st.tuples(*[mostly(0, 2, 16)] * 3),
     paddings=st.tuples(*[mostly(0, 1, 8, -8)] * 3),
 )
@@ -131,11 +136,27 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
     numbers = [*shape, DTYPES.index(problem.dtype), LAYOUTS.index(problem.layout), *addresses, *paddings, 5 << 40]
     numbers += DTYPES.index(problem.out_dtype), SCALINGS.index(problem.scaling)
     numbers += sum(1 << TERMS.index(term) for term in problem.terms), problem.acc_dtype == "fast", problem.batch
+    numbers += WEIGHTS.index(problem.weights), problem.group_size, problem.zero_points, problem.experts
     assert probe(card, numbers) == expected
 
 
 def test_a_hostile_gpu_name_is_matched_as_text(probe):
-    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0, 0, 0, 0, 0, 1])[0] == 2
+    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0])[0] == 2
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "weights" in kind])
+def test_c_reads_a_packed_weights_header_and_refuses_another_version_or_size(library, kind):
+    p = make_problem((1, 21, 384), **{name: kind[name] for name in kind.keys() - {"out_dtype", "scaling"}})
+    header, size = p.packing.header(), p.packing.size_bytes
+
+    def read(header, size, n=p.n):
+        numbers = (ctypes.c_int64 * 5)(n, p.k, DTYPES.index(p.dtype))
+        return library.describe_weight(header, ctypes.c_int64(size), numbers), *numbers
+
+    described = WEIGHTS.index(p.weights), p.group_size, p.zero_points, DTYPES.index(p.out_dtype)
+    assert read(header, size) == (0, *described, SCALINGS.index(p.scaling))
+    wrong = (header[:8] + b"\2" + header[9:], size), (header, size - 16), (header, size, 22), (header[1:], size)
+    assert [read(*arguments)[0] for arguments in wrong] == [6, 4, 4, 4]
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)

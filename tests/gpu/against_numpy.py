@@ -5,13 +5,15 @@ Allocations are exact, with no guard bytes, so that compute-sanitizer sees any a
 
 import itertools
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
-from tests.gpu.numpy_gemm import Case, decode
+from tests.gpu.numpy_formats import decode
+from tests.gpu.numpy_gemm import Case
 from tests.support import build_all, sample_configs
-from tests.varieties import VARIETIES, varied
+from tests.varieties import SERVING, VARIETIES, varied
 from tuner._families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
 from tuner._gpu import context, device
 from tuner._gpu.driver import checked, cu
@@ -39,7 +41,7 @@ def upload(bits, padding=0):
 
 def place(problem, case, padding):
     """The symbols of the inputs on the device."""
-    data, padded = make_data(problem), {"a": padding, "b": padding, "addend": padding}
+    data, padded = make_data(problem), {"a": padding, "b": padding * (not problem.is_packed), "addend": padding}
     symbols = {name: upload(bits, padded.get(name, 0))[0] for name, bits in case.inputs.items()}
     for name, (_, rows, columns) in (
         ("a", case.inputs["a"].shape),
@@ -91,8 +93,8 @@ def sampled(gpu):
         yield problem, [c for name in FAMILIES for c in sample_configs(name, problem, gpu, 1 if name == "mma" else 3)]
 
 
-def each_variety(gpu):
-    for name, shape in itertools.product(VARIETIES, [(24, 144, 400), (67, 35, 151)]):
+def each_variety(gpu, names=VARIETIES):
+    for name, shape in itertools.product(names, [(24, 144, 400), (67, 35, 151)]):
         if not why_unsupported(problem := varied(name, shape), gpu):
             yield problem, [config for family in FAMILIES for config in sample_configs(family, problem, gpu, 1)]
 
@@ -116,6 +118,10 @@ def each_protocol(gpu):
     varied_cases = {
         varied("fp8 blocks", (24, 80, 400)): [Wgmma(64, 32, 128, 2), Skinny(24, 40, 128, 2)],
         varied("to fp8", (8, 304, 40)): [Wgmma(64, 160, 16, 2, store_buffers=1)],
+        varied("int4", (24, 72, 384)): [Skinny(24, 40, 64, 2), Wgmma(24, 64, 64, 2, cluster_n=2, swap=1)],
+        varied("int4 by int8", (8, 40, 384)): [Skinny(8, 40, 128, 2)],
+        varied("sparse", (8, 40, 192)): [Skinny(8, 40, 64, 2)],
+        varied("experts", (24, 32, 96)): [Wgmma(128, 32, 32, 2)],
         varied("fp32", (24, 40, 30)): [Simt(32, 32, 8, 4, 4)],
     }
     for problem, configs in ({make_problem(shape): configs for shape, configs in cases.items()} | varied_cases).items():
@@ -139,4 +145,5 @@ def main(cases, paddings):
 
 if __name__ == "__main__":
     choices = {"--few": (each_protocol, [0]), "--varied": (each_variety, [0, 16])}
+    choices["--serving"] = partial(each_variety, names=SERVING), [0, 16]
     main(*(choices[sys.argv[1]] if sys.argv[1:] else (sampled, [0, 8])))

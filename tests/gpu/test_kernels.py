@@ -139,13 +139,13 @@ def run_against_numpy(*wrapper, options=()):
     return done.stdout
 
 
-@pytest.mark.parametrize("options", [[], ["--varied"]], ids=["plain", "varied"])
+@pytest.mark.parametrize("options", [[], ["--varied"], ["--serving"]], ids=["plain", "varied", "serving"])
 def test_kernels_and_the_reference_agree_with_numpy(options):
     run_against_numpy(options=options)
 
 
 @pytest.mark.skipif(not which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize("options", [[], ["--varied"]], ids=["plain", "varied"])
+@pytest.mark.parametrize("options", [[], ["--varied"], ["--serving"]], ids=["plain", "varied", "serving"])
 def test_memcheck_is_clean(options):
     # The bindings probe for symbols that the driver may lack, which would count as API errors.
     output = run_against_numpy(

@@ -4,7 +4,7 @@ import pytest
 
 from tests.gpu.test_kernels import TWO_SETS, faults
 from tests.support import build_all, edited_templates, sample_configs
-from tests.varieties import VARIETIES, varied
+from tests.varieties import EVERY_KIND, varied
 from tuner._families import FAMILIES, Mma, Simt, Wgmma
 from tuner._hardware import HOPPER
 from tuner._kernel import dense_symbols
@@ -29,10 +29,10 @@ def admits(kernel, problem, gpu):
 
 
 @pytest.mark.parametrize("shapes", [ALIGNED, RAGGED], ids=["aligned", "ragged"])
-@pytest.mark.parametrize("name", VARIETIES)
+@pytest.mark.parametrize("name", EVERY_KIND)
 def test_sampled_kernels_of_every_family_are_right(bench, gpu, name, shapes):
     first = supported(varied(name, shapes[0]), gpu)
-    counts = {"wgmma": 7, "skinny": 3, "simt": 5}
+    counts = {"wgmma": 7, "skinny": 3, "simt": 5} | ({"wgmma": 10, "skinny": 5} if first.stand_in != first else {})
     kernels = build_all([c for f in FAMILIES for c in sample_configs(f, first, gpu, counts.get(f, 2))], first, gpu)
     assert len(kernels) >= 2
     for problem in (varied(name, shape) for shape in shapes):

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.gpu.numpy_gemm import decode
+from tests.gpu.numpy_formats import decode
 from tuner._hardware import ARCHITECTURES, typical_gpu
 from tuner._measure.numerics import FIELDS, find_arithmetic, instructions
 from tuner._measure.probe import compile_probe, encode

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tuner._families.schedule import tile_rows
 from tuner._hardware import Gpu, ceil_div
 from tuner._kernel import Kernel, dense_symbols
 from tuner._plan import evaluate
@@ -33,8 +34,7 @@ def occupancy(kernel: Kernel, problem: Problem, gpu: Gpu) -> Occupancy:
     limits = gpu.block_limits(step.block[0], resources.registers, resources.shared_bytes)
     resident, blocks = min(limits.values()), evaluate(step.grid[0], symbols) * evaluate(step.grid[1], symbols)
     bm, bn = int(config["bm"]), int(config["bn"])
-    rows, columns = ceil_div(problem.m, bm), ceil_div(problem.n, bn)
-    tiles = problem.batch * rows * columns
+    tiles = tile_rows(problem, bm) * ceil_div(problem.n, bn)
     persistent = kernel.variant.family == "wgmma"
     return Occupancy(
         threads=step.block[0],
@@ -44,7 +44,7 @@ def occupancy(kernel: Kernel, problem: Problem, gpu: Gpu) -> Occupancy:
         blocks=blocks,
         tiles=tiles,
         waves=tiles / gpu.sm_count if persistent else blocks / (gpu.sm_count * resident),
-        wasted_area=1 - problem.m * problem.n / (rows * bm * columns * bn),
+        wasted_area=1 - problem.batch * problem.m * problem.n / (tiles * bm * bn),
         launches=[step.entry for step in kernel.plan.steps],
         workspace_bytes=evaluate(kernel.plan.workspace_bytes, symbols),
     )

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from tuner._formats import SPARSE
 from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
 from tuner._problem import Problem
 
@@ -37,6 +38,7 @@ def roofline(problem: Problem, gpu: Gpu) -> Roofline | None:
     tensor, scalar = _RATES[gpu.capability]
     on_cuda_cores = problem.dtype == "fp32" or gpu.capability < TENSOR_CORE_CAPABILITY
     per_cycle = scalar if on_cuda_cores else 2 * tensor // problem.element_bytes
+    per_cycle *= 2 if problem.weights == SPARSE else 1  # the zeros count as operations
     peak_tflops = per_cycle * gpu.sm_count * gpu.clock_mhz / 1e6
     arithmetic_us, memory_us = problem.flops / peak_tflops / 1e6, problem.moved_bytes / gpu.memory_gbps / 1e3
     return Roofline(

@@ -13,8 +13,10 @@ from tuner._results import Pick
 from tuner._table import Card, Entry, Vendor
 
 FORMAT = "gemm-tuner-bundle"
-VERSION = 2
+VERSION = 3
 MANIFEST = "manifest.json"
+# Version 1 has no scales either.
+_BEFORE_VERSION_3 = {"scaling": "none", "weights": "dense", "group_size": 0, "zero_points": False, "experts": 0}
 
 
 def sha256(data: bytes) -> str:
@@ -82,7 +84,7 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
 
 
 def _entry(record: Mapping[str, Any], files: Mapping[str, bytes]) -> Entry:
-    record = {"scaling": "none", **record}  # version 1 has no scales
+    record = {**_BEFORE_VERSION_3, **record}
     ours, theirs = record["kernel"], record["cublaslt"]
     kernel = Kernel(
         variant=Variant(ours["family"], tuple(ours["config"].items()), ours["template_hash"]),

@@ -73,6 +73,11 @@ filter_options = _all_of(
     gpu_option,
 )
 
+# The names under which `problem_options` reach a command.
+PROBLEM_OPTIONS = (
+    *("shapes", "dtype", "out_dtype", "layout", "epilogue", "batch", "scaling", "fast_accum"),
+    *("weights", "group_size", "zero_points", "experts"),
+)
 problem_options = _all_of(
     click.option(
         "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
@@ -101,6 +106,14 @@ problem_options = _all_of(
     click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="Products in a strided batch."),
     click.option("--scaling", metavar="KIND", help="Of 8-bit operands: tensor (fp8's default), row or block."),
     click.option("--fast-accum", is_flag=True, help="Let the tensor cores sum fp8 products with fewer bits than fp32."),
+    click.option(
+        "--weights", default="dense", metavar="KIND", help="Packs B: int4, int8, e4m3 or 2:4. --dtype is A's."
+    ),
+    click.option("--group-size", type=click.IntRange(min=1), metavar="N", help="K for each scale: 32, 64 or 128."),
+    click.option("--zero-points", is_flag=True, help="Each group of integer weights has a zero point."),
+    click.option(
+        "--experts", type=click.IntRange(min=0), default=0, metavar="N", help="Weights, which share out A's M rows."
+    ),
 )
 
 _steering_options = _all_of(
@@ -113,7 +126,11 @@ _steering_options = _all_of(
     click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
     click.option("--no-history", is_flag=True, help="Do not learn from stored or shipped searches."),
     click.option(
-        "--family", "families", multiple=True, metavar="NAME", help="mma, wgmma, skinny, gemv or simt. Repeatable."
+        "--family",
+        "families",
+        multiple=True,
+        metavar="NAME",
+        help="mma, wgmma, skinny, gemv, qgemv or simt. Repeatable.",
     ),
     click.option(
         "--space",

@@ -9,6 +9,7 @@ from tuner._analysis.roofline import Roofline
 from tuner._cli.printing import print_paragraph, print_table, print_text
 from tuner._cli.views import knobs, verdict
 from tuner._export.records import result_record, unmeasured_record
+from tuner._formats import SPARSE
 
 _SPLITS = {
     "none": "K is not split.",
@@ -139,11 +140,12 @@ def _print_bits(evidence: Evidence) -> None:
     if evidence.summed is None:
         return
     summation, found = evidence.summed.summation, evidence.summed.arithmetic
-    probed = "tune numerics would say how that instruction adds on this card."
+    is_probed = evidence.result.problem.weights != SPARSE
+    probed = "tune numerics would say how that instruction adds on this card." * is_probed
     if found:
         at_once = f"adds {found.products_at_once} at once, " if (found.products_at_once or 1) > 1 else ""
         probed = f"On this card that instruction {at_once}keeps {found.accumulator_bits} bits"
-        probed += "." if summation.accumulation == "exact" else f" and rounds {found.rounding}."
+        probed += "." if found.subnormal_sums is None else f" and rounds {found.rounding}."
     _section(
         "Bit for bit",
         f"It multiplies with {summation.instruction}, and the sum is {summation.accumulation}.",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner._cli.arguments import (
+    PROBLEM_OPTIONS,
     database_option,
     json_option,
     make_problems,
@@ -28,21 +29,7 @@ if TYPE_CHECKING:
 @database_option
 @json_option
 def gemm(
-    shapes: tuple[str, ...],
-    dtype: str,
-    out_dtype: str | None,
-    layout: str,
-    epilogue: str,
-    batch: int,
-    scaling: str | None,
-    fast_accum: bool,
-    retune: bool,
-    device: int,
-    dry_run: bool,
-    arch: str | None,
-    database: Path,
-    as_json: bool,
-    **options: Any,
+    retune: bool, device: int, dry_run: bool, arch: str | None, database: Path, as_json: bool, **options: Any
 ) -> None:
     """Find the fastest kernel for a shape, and store it.
 
@@ -52,20 +39,13 @@ def gemm(
       tune gemm --shape 4096x4096x4096 --dtype fp16 --layout nn --budget 30s
       tune gemm --shape 16384x3072x768 --epilogue bias+gelu --out-dtype e4m3
       tune gemm --shape 64x2112x7168 --dtype e4m3 --scaling block
+      tune gemm --shape 16x4096x4096 --weights int4 --group-size 128
+      tune gemm --shape 512x1536x2048 --experts 128
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
     from tuner._support import require_supported
 
-    problems = make_problems(
-        shapes,
-        dtype=dtype,
-        layout=layout,
-        out_dtype=out_dtype,
-        epilogue=epilogue,
-        batch=batch,
-        scaling=scaling,
-        fast_accum=fast_accum,
-    )
+    problems = make_problems(**{name: options.pop(name) for name in PROBLEM_OPTIONS})
     for problem in problems:
         require_supported(problem)
     if arch and not dry_run:

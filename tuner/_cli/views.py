@@ -27,13 +27,16 @@ def verdict(result: Result) -> str:
 
 
 def _baseline_name(result: Result) -> str:
-    return "cuBLASLt + pass" if result.baseline and result.baseline.pick.separate_pass else "cuBLASLt"
+    stand_in = "batched " if result.problem.experts else "dense " * result.problem.is_packed
+    return f"{stand_in}cuBLASLt{' + pass' * ('+' in result.baseline_marks)}"
 
 
 def _print_baseline_kind(result: Result) -> None:
-    if result.baseline and result.baseline.pick.separate_pass:
+    if "~" in result.baseline_marks:
+        print_text(f"cuBLASLt has no such product, so its time is for {result.problem.stand_in}.")
+    if "+" in result.baseline_marks:
         print_text("cuBLASLt cannot do all of this, so its time includes one elementwise kernel that does the rest.")
-    elif result.baseline and result.problem.is_fused:
+    elif result.baseline and result.problem.is_fused and not result.baseline_marks:
         print_text("cuBLASLt does all of this in its own fused kernel.")
     if result.baseline and result.baseline.conversion_us:
         print_text(f"A separate conversion to {result.problem.out_dtype} takes {result.baseline.conversion_us:.2f} us.")
@@ -41,7 +44,10 @@ def _print_baseline_kind(result: Result) -> None:
 
 def print_pass_note(results: Iterable[Result | None]) -> None:
     """For a table made with `times`."""
-    if any(result and result.baseline and result.baseline.pick.separate_pass for result in results):
+    marks = "".join(result.baseline_marks for result in results if result)
+    if "~" in marks:
+        print_text("~ cuBLASLt has no such product. This is for dense weights, or for equal groups as a batch.")
+    if "+" in marks:
         print_text("+ With one elementwise kernel, for the part that cuBLASLt cannot do.")
 
 
@@ -175,7 +181,7 @@ def print_group_summaries(summaries: Iterable["GroupSummary"], *, stderr: bool) 
 def times(result: Result) -> list[str]:
     baseline = ["-", "-"]
     if theirs := result.baseline:
-        baseline = [f"{'+ ' * theirs.pick.separate_pass}{theirs.timing.time_us:.2f}", f"{result.speedup:.2f}"]
+        baseline = [f"{result.baseline_marks}{theirs.timing.time_us:.2f}", f"{result.speedup:.2f}"]
     return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
 
 

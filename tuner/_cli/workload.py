@@ -42,7 +42,7 @@ def _devices(text: str) -> list[int]:
     "--tokens", type=_tokens, multiple=True, metavar="LIST", help="For a model: tokens in a pass. Default: 1,16,64."
 )
 @click.option("--tp", type=click.IntRange(min=1), metavar="N", help="For a model: tensor-parallel ranks. Default: 1.")
-@click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate and up apart, as Transformers runs them.")
+@click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate, up and each expert apart.")
 @click.option("--dtype", metavar="TYPE", help="Use this type in place of the file's.")
 @click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
 @click.option("--list", "list_only", is_flag=True, help="Show the problems and stop. It needs no GPU.")

@@ -24,7 +24,8 @@ typedef enum {
   GT_MISS,            /* Nothing was launched: no entry fits. Use your own GEMM. */
   GT_NEEDS_WORKSPACE, /* Nothing was launched: give gt_lookup's workspace_bytes, aligned to 256. */
   GT_INVALID_ARGUMENT,
-  GT_DRIVER_ERROR
+  GT_DRIVER_ERROR,
+  GT_OTHER_PACKING    /* The weight was packed in a format version that these kernels do not read. */
 } gt_status;
 
 typedef enum { GT_BF16, GT_FP16, GT_E4M3, GT_E5M2, GT_INT8, GT_TF32, GT_FP32, GT_INT32 } gt_dtype;
@@ -34,6 +35,7 @@ typedef enum { GT_SCALING_NONE, GT_SCALING_TENSOR, GT_SCALING_ROW, GT_SCALING_BL
 enum { GT_ALPHA = 1, GT_BETA = 2, GT_BIAS = 4, GT_RELU = 8, GT_GELU = 16, GT_SILU = 32, GT_GATED_SILU = 64 };
 /* Whether A and B are stored transposed. GT_NT has B stored [n,k], as the weight of a linear layer is. */
 typedef enum { GT_NT, GT_NN, GT_TN, GT_TT } gt_layout;
+typedef enum { GT_WEIGHTS_DENSE, GT_WEIGHTS_INT4, GT_WEIGHTS_INT8, GT_WEIGHTS_E4M3, GT_WEIGHTS_SPARSE } gt_weights;
 typedef enum { GT_MATCH_MISS, GT_MATCH_NEAREST, GT_MATCH_EXACT } gt_match;
 
 /* Start from gt_dense_problem, which also sets any fields that later versions add. */
@@ -51,6 +53,10 @@ typedef struct {
   CUdeviceptr bias, addend;     /* the addend has C's strides */
   CUdeviceptr a_scale, b_scale; /* a null tensor scale is 1 */
   CUdeviceptr out_scale, amax;  /* one fp32 each, for an fp8 output; either may be null */
+  gt_weights weights;           /* gt_set_packed_weight sets these three */
+  int group_size, zero_points;
+  int experts;                  /* if not 0, so many Bs lie stride_b apart, each with its own b_scale and bias */
+  CUdeviceptr expert_rows;      /* an int32 for each: how many of A's rows, in turn, it takes */
 } gt_problem;
 
 typedef struct {
@@ -71,7 +77,7 @@ typedef struct {
 enum { GT__NUMBER, GT__SYMBOL, GT__ADD, GT__SUB, GT__MUL, GT__DIV, GT__CEIL_DIV, GT__MIN, GT__MAX };
 enum { GT__M, GT__N, GT__K, GT__BATCH, GT__LDA, GT__LDB, GT__LDC, GT__SM_COUNT, GT__CLUSTER_SMS,
        GT__A, GT__B, GT__C, GT__WORKSPACE, GT__A_SCALE, GT__B_SCALE, GT__OUT_SCALE, GT__AMAX, GT__BIAS,
-       GT__ADDEND, GT__ALPHA, GT__BETA, GT__STRIDE_A, GT__STRIDE_B, GT__STRIDE_C, GT__SYMBOLS };
+       GT__ADDEND, GT__ALPHA, GT__BETA, GT__EXPERT_ROWS, GT__STRIDE_A, GT__STRIDE_B, GT__STRIDE_C, GT__SYMBOLS };
 enum { GT__I32, GT__I64, GT__POINTER, GT__TENSOR_MAP };
 #define GT__MAX_RANK 5
 
@@ -90,7 +96,8 @@ typedef struct { const char* name; int sm_count; } gt__card;
 typedef struct {
   int card;
   int64_t m, n, k, batch;
-  int dtype, out_dtype, scaling, epilogue, fast_accum, layout, kernel; /* the kernel is -1 where cuBLASLt won */
+  int dtype, out_dtype, scaling, epilogue, fast_accum, layout, weights, group_size, zero_points, experts;
+  int kernel; /* -1 where cuBLASLt won */
   uint64_t algorithm[8];
   size_t cublaslt_version, cublaslt_workspace_bytes;
 } gt__entry;
@@ -128,6 +135,26 @@ static inline gt_problem gt_dense_problem(int64_t m, int64_t n, int64_t k, gt_dt
   p.batch = 1, p.alpha = p.beta = 1;
   gt_make_dense(&p);
   return p;
+}
+
+/* Describes B as a packed weight, whose bytes, header included, p->b points to on the device. `header` is the first
+ * 36 of them on the host, and `size_bytes` counts them all. n, k and dtype must be the weight's already.
+ * int8 activations get tensor scaling and a bf16 output. */
+static inline gt_status gt_set_packed_weight(gt_problem* p, const void* header, size_t size_bytes) {
+  struct { uint32_t version, n, k, dtype, weights, group_size, zero_points; } h;
+  uint64_t span;
+  if (!p || !header || size_bytes < 256 || memcmp(header, "GEMMPACK", 8) != 0) return GT_INVALID_ARGUMENT;
+  memcpy(&h, (const char*)header + 8, sizeof h);
+  if (h.version != GT_PACKING_VERSION) return GT_OTHER_PACKING;
+  if (h.n != p->n || h.k != p->k || h.dtype != (uint32_t)p->dtype || p->layout != GT_NT) return GT_INVALID_ARGUMENT;
+  span = h.weights == GT_WEIGHTS_SPARSE ? 16 : h.group_size;
+  if (h.weights < GT_WEIGHTS_INT4 || h.weights > GT_WEIGHTS_SPARSE || span < 1 || span > 128 || h.zero_points > 1) return GT_INVALID_ARGUMENT;
+  if (size_bytes != 256 + (uint64_t)h.n * h.k / (h.weights == GT_WEIGHTS_INT4 ? 2 : 1) + h.k / span * (1 + h.zero_points) * ((h.n + 7ull) / 8 * 16))
+    return GT_INVALID_ARGUMENT;
+  p->weights = (gt_weights)h.weights, p->group_size = (int)h.group_size, p->zero_points = (int)h.zero_points;
+  if (p->out_dtype == GT_INT32) p->out_dtype = GT_BF16;
+  if (p->dtype == GT_INT8 && p->scaling == GT_SCALING_NONE) p->scaling = GT_SCALING_TENSOR;
+  return GT_SUCCESS;
 }
 
 /* Readies a context for gt_lookup alone, on a machine that need have no GPU. */
@@ -174,6 +201,7 @@ static inline void gt__bind(int64_t* symbols, const gt_context* context, const g
   symbols[GT__OUT_SCALE] = (int64_t)p->out_scale, symbols[GT__AMAX] = (int64_t)p->amax;
   symbols[GT__BIAS] = (int64_t)p->bias, symbols[GT__ADDEND] = (int64_t)p->addend;
   symbols[GT__ALPHA] = gt__bits(p->alpha), symbols[GT__BETA] = gt__bits(p->beta);
+  symbols[GT__EXPERT_ROWS] = (int64_t)p->expert_rows;
   symbols[GT__STRIDE_A] = p->stride_a, symbols[GT__STRIDE_B] = p->stride_b, symbols[GT__STRIDE_C] = p->stride_c;
 }
 
@@ -215,6 +243,8 @@ static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p
     if (e->n != p->n || e->k != p->k || e->card != context->card) continue;
     if (e->dtype != (int)p->dtype || e->layout != (int)p->layout || e->out_dtype != (int)p->out_dtype) continue;
     if (e->scaling != (int)p->scaling || e->epilogue != p->epilogue || e->fast_accum != !!p->fast_accum || e->batch != p->batch) continue;
+    if (e->weights != (int)p->weights || e->group_size != p->group_size || e->zero_points != !!p->zero_points) continue;
+    if (e->experts != p->experts) continue;
     if (p->m < 1 || p->m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * p->m) continue;
     if (choice.entry >= 0 && !gt__is_nearer(e->m, choice.tuned_m, p->m)) continue;
     if (e->kernel >= 0 && !gt__admits(&gt__kernels[e->kernel], symbols)) continue;
@@ -352,7 +382,8 @@ static inline CUresult gt__encode(CUtensorMap* map, const gt__argument* argument
       map, gt__map_type(argument->dtype),
       (cuuint32_t)argument->rank, (void*)(uintptr_t)value->value, value->shape, value->stride_bytes, value->box, ones,
       CU_TENSOR_MAP_INTERLEAVE_NONE,
-      width == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B,
+      width == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B :
+      width == 32 ? CU_TENSOR_MAP_SWIZZLE_32B : CU_TENSOR_MAP_SWIZZLE_NONE,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
@@ -402,12 +433,13 @@ static inline gt_status gt_gemm(const gt_context* context, const gt_problem* p, 
   if (p->lda < dense.lda || p->ldb < dense.ldb || p->ldc < dense.ldc) return GT_INVALID_ARGUMENT;
   if (!p->c || (p->k > 0 && (!p->a || !p->b))) return GT_INVALID_ARGUMENT;
   if ((p->epilogue & GT_BIAS && !p->bias) || (p->epilogue & GT_BETA && p->beta != 0 && !p->addend)) return GT_INVALID_ARGUMENT;
-  if (p->scaling > GT_SCALING_TENSOR && (!p->a_scale || !p->b_scale)) return GT_INVALID_ARGUMENT;
+  if (p->scaling > GT_SCALING_TENSOR && (!p->a_scale || (!p->b_scale && !p->weights))) return GT_INVALID_ARGUMENT;
+  if (p->experts < 0 || !p->experts != !p->expert_rows) return GT_INVALID_ARGUMENT;
   if (p->batch > 1 && p->stride_c < dense.ldc) return GT_INVALID_ARGUMENT;
   /* A value that the key does not ask for would be passed over in silence. */
   if ((!(p->epilogue & GT_ALPHA) && p->alpha != 1) || (!(p->epilogue & GT_BIAS) && p->bias) || (!(p->epilogue & GT_BETA) && p->addend))
     return GT_INVALID_ARGUMENT;
-  if (p->scaling == GT_SCALING_NONE && (p->a_scale || p->b_scale)) return GT_INVALID_ARGUMENT;
+  if ((p->scaling == GT_SCALING_NONE && (p->a_scale || p->b_scale)) || (p->weights && p->b_scale)) return GT_INVALID_ARGUMENT;
   if (p->out_dtype != GT_E4M3 && p->out_dtype != GT_E5M2 && (p->out_scale || p->amax)) return GT_INVALID_ARGUMENT;
   choice = gt_lookup(context, p);
   if (choice.match == GT_MATCH_MISS) return GT_MISS;

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner._errors import InputError
-from tuner._formats import ELEMENT_BYTES, FAST, SCALINGS, TERMS
+from tuner._formats import ELEMENT_BYTES, FAST, SCALINGS, SPARSE, TERMS, WEIGHTS
 from tuner._kernel import Kernel
+from tuner._packing import VERSION
 from tuner._plan import OPERATORS, SYMBOLS, Expr, Scalar, Step, TensorMap
 from tuner._problem import LAYOUTS
 from tuner._table import MAX_M_RATIO, Entry
@@ -73,6 +74,8 @@ class _Tables:
             " | ".join(_name("GT_", term, TERMS) for term in sorted(problem.terms)) or 0,
             int(problem.acc_dtype == FAST),
             _name("GT_", problem.layout, LAYOUTS),
+            _name("GT_WEIGHTS_", problem.weights, WEIGHTS).replace(SPARSE, "SPARSE"),
+            *_numbers(problem.group_size, problem.zero_points, problem.experts),
             -1 if vendor else self._kernel(entry.kernel),
             _words(vendor.pick.algorithm) if vendor else [],
             10000 * major + 100 * minor + patch,
@@ -81,7 +84,8 @@ class _Tables:
 
     def text(self) -> str:
         counts = {f"GT__{_plural(name).upper()}": len(self._rows[name]) for name in ("kernel", "step", "card", "entry")}
-        numbers = {"GT_MAX_M_RATIO": MAX_M_RATIO, "GT__MAX_ARGUMENTS": self._max_arguments, **counts}
+        numbers = {"GT_MAX_M_RATIO": MAX_M_RATIO, "GT_PACKING_VERSION": VERSION}
+        numbers |= {"GT__MAX_ARGUMENTS": self._max_arguments, **counts}
         lines = [*(f"#define {name} {value}" for name, value in numbers.items()), *self._cubins]
         for name, rows in self._rows.items():
             body = ",\n  ".join(rows or [_PLACEHOLDERS[name]])  # C has no empty arrays

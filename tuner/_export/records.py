@@ -45,7 +45,7 @@ def result_record(result: Result) -> dict[str, Any]:
         **finalist_record(result, result.best),
         "cublaslt_us": result.baseline.timing.time_us if result.baseline else None,
         "cublaslt_spread": result.baseline.timing.spread if result.baseline else None,
-        "baseline": result.baseline and ("cublaslt+elementwise" if result.baseline.pick.separate_pass else "cublaslt"),
+        "baseline": result.baseline_kind,
         "conversion_us": result.baseline and result.baseline.conversion_us,
         "speedup": result.speedup,
         "backend": result.backend,

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 from tuner._families.constants import problem_constants
 from tuner._families.cost import Work
-from tuner._formats import SCALE_BLOCK
+from tuner._formats import SCALE_BLOCK, SPARSE
 from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
 from tuner._kernel import Knob
 from tuner._plan import Plan
@@ -126,9 +126,10 @@ def tensor_core_sum(opcode: str, problem: Problem, run: int) -> Summation:
     """With no split of K. If the problem promotes, the tensor cores start afresh each `run`, and each 128 of one."""
     accumulation = "exact" if problem.acc_dtype == "int32" else "chained"
     if problem.promotes:
+        run = problem.group_size or run
         uneven = run > SCALE_BLOCK and run % SCALE_BLOCK
         accumulation = f"promoted every {min(run, SCALE_BLOCK)}" + f" within {run}" * bool(uneven)
-    return Summation(instruction_name(opcode, problem.dtype), accumulation)
+    return Summation(instruction_name(opcode + ".sp" * (problem.weights == SPARSE), problem.dtype), accumulation)
 
 
 def scales_fit(problem: Problem, bk: int, columns: int | None) -> bool:

@@ -5,6 +5,7 @@ The constants here and in each family's `work` were fitted to screening times on
 
 from typing import NamedTuple
 
+from tuner._formats import SPARSE
 from tuner._hardware import Gpu, ceil_div
 from tuner._problem import Problem
 
@@ -55,9 +56,10 @@ def usable_sms(gpu: Gpu, cluster: int) -> int:
 def roofline_us(problem: Problem, gpu: Gpu) -> float:
     """For no config in particular: enough to say which of two problems takes the longer."""
     per_cycle = 256 if problem.dtype == "fp32" else (8192 if gpu.capability >= 90 else 4096) // problem.element_bytes
+    per_cycle *= 2 if problem.weights == SPARSE else 1
     flops_per_us = per_cycle * gpu.sm_count * gpu.clock_mhz * _LOADED_CLOCK
     bytes_per_us = gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY
-    return _LAUNCH_US + _LATENCY_US + max(problem.flops / flops_per_us, sum(problem.operand_bytes) / bytes_per_us)
+    return _LAUNCH_US + _LATENCY_US + max(problem.flops / flops_per_us, sum(problem.touched_bytes) / bytes_per_us)
 
 
 def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) -> float:
@@ -68,7 +70,7 @@ def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) ->
 
     step_cycles = max(work.step_cycles, work.step_bytes / _FEED_BYTES_PER_CYCLE)
     busy = turns * work.steps * (step_cycles + work.step_l2_bytes * _FETCH_CYCLES_PER_BYTE) / cycles_per_us
-    a_bytes, b_bytes, c_bytes = problem.operand_bytes
+    a_bytes, b_bytes, c_bytes = problem.touched_bytes
     reread_bytes = max(0, work.blocks * work.steps * work.step_l2_bytes - a_bytes - b_bytes)
     streaming = (a_bytes + b_bytes + c_bytes) / (gpu.memory_gbps * 1e3 * _MEMORY_EFFICIENCY)
     latency_us = _LATENCY_US + _QUEUEING_US * min(1, streaming / busy)

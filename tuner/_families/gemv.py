@@ -15,7 +15,7 @@ from tuner._problem import Problem
 from tuner._summation import Summation
 
 # Every block reads all of A for a few rows of B, so a taller A would be most of the traffic.
-_MAX_M = 32
+MAX_M = 32
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Gemv(Config):
     family = "gemv"
     tiling = frozenset({"bm", "bn", "warps"})
     domains: ClassVar[Domains] = {
-        "bm": range(1, _MAX_M + 1),
+        "bm": range(1, MAX_M + 1),
         "bn": range(1, 129),
         "bk": range(1, 1025),
         "warps": range(1, 33),
@@ -40,9 +40,9 @@ class Gemv(Config):
     def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := without_tensor_cores(problem, gpu):
             return reason
-        if problem.scaling == "block":
+        if problem.scaling == "block" or problem.is_packed:
             return Reason.DTYPE
-        if problem.m > _MAX_M or problem.a_mn_major or problem.b_mn_major:
+        if problem.m > MAX_M or problem.experts or problem.a_mn_major or problem.b_mn_major:
             return Reason.PROBLEM_SHAPE
         return Reason.ALIGNMENT if problem.k * problem.element_bytes % CHUNK_BYTES else None
 

@@ -35,13 +35,15 @@ def vector(ld: int, element_bytes: int) -> int:
 
 def aligned(problem: Problem, operand: str, elements: int) -> list[Precondition]:
     """Every row of the operand starts on a multiple of this many elements, and no two rows overlap."""
+    if operand == "b" and problem.is_packed:
+        return [Precondition("b", multiple_of=CHUNK_BYTES), Precondition("k", multiple_of=problem.packing.span)]
     width = problem.out_bytes if operand == "c" else problem.element_bytes
     rules = [
         Precondition(operand, multiple_of=elements * width),
         Precondition(f"ld{operand}", multiple_of=elements, maximum=_MAX_STRIDE_BYTES // width),
         Precondition(("sub", f"ld{operand}", stored_shape(problem, operand)[0])),
     ]
-    if problem.batch > 1:
+    if problem.batch > 1 or (problem.experts and operand == "b"):
         rules.append(Precondition(f"stride_{operand}", elements, minimum=1, maximum=_MAX_STRIDE_BYTES // width))
     return rules
 

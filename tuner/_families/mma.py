@@ -1,4 +1,4 @@
-"""The `mma` family: mma.sync fed by cp.async. It takes any problem but fp32 on sm_80 and later."""
+"""The `mma` family: mma.sync fed by cp.async. It takes any dense product but fp32 on sm_80 and later."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from tuner._families.config import Config, Domains, Footprint, Reason, scales_fi
 from tuner._families.cost import Work
 from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, aligned, tile_count, vector
 from tuner._families.repack import Repack, repack_for
+from tuner._families.widening import Widening
 from tuner._families.words import words_plan
 from tuner._hardware import MAX_REGISTERS, Gpu, ceil_div
 from tuner._kernel import Knob
@@ -44,7 +45,11 @@ class Mma(Config):
         "max_registers": range(24, MAX_REGISTERS + 1),
     }
 
-    unsuited = staticmethod(without_tensor_cores)
+    @staticmethod
+    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+        if problem.is_packed and not Widening.suits(problem):
+            return Reason.DTYPE
+        return Reason.PROBLEM_SHAPE if problem.experts else without_tensor_cores(problem, gpu)
 
     @property
     def _warps(self) -> int:
@@ -123,6 +128,8 @@ class Mma(Config):
 
 def _repack(problem: Problem) -> Repack:
     """16-bit operands are read in any layout and at any alignment."""
+    if problem.is_packed:
+        return Widening(problem, "b")
     return Repack(problem, "") if problem.element_bytes == 2 else repack_for(problem)
 
 
@@ -132,7 +139,7 @@ def _vectors(problem: Problem) -> tuple[int, int]:
 
 def _rules(repack: Repack) -> list[Precondition]:
     problem = repack.problem
-    if problem.element_bytes == 2:
+    if problem.element_bytes == 2 and not problem.is_packed:
         return [rule for x, words in zip("ab", _vectors(problem), strict=True) for rule in aligned(problem, x, words)]
     in_place = repack.operands != "ab"
     return repack.preconditions + [Precondition("k", multiple_of=CHUNK_BYTES // problem.element_bytes)] * in_place

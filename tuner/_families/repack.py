@@ -122,5 +122,7 @@ def _copied_bytes(repack: Repack) -> int:
 @lru_cache(maxsize=16)
 def repack_for(problem: Problem, alignment_bytes: int = CHUNK_BYTES) -> Repack:
     """Copies each operand that is the wrong way round, or whose rows are not a multiple of `alignment_bytes` apart."""
+    if problem.is_packed or problem.experts:  # those have aligned rows
+        return Repack(problem, "")
     unaligned = {x: getattr(problem, f"ld{x}") * problem.element_bytes % alignment_bytes for x in "ab"}
     return Repack(problem, "".join(x for x in "ab" if unaligned[x] or _is_transposed(problem, x)))

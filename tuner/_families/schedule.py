@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tuner._hardware import ceil_div
 from tuner._plan import Expr, evaluate
+from tuner._problem import Problem
 
 SPLITS = ("none", "even", "stream")
 
@@ -37,6 +38,19 @@ def make_schedule(split: str, tiles: Expr, slices: Expr, resident: Expr) -> Sche
 def partial_slots(split: str, tiles: Expr, resident: Expr) -> Expr:
     """The most sums over part of K that a schedule on up to `resident` clusters leaves in workspace."""
     return ("add", resident, ("min", tiles, resident)) if split == "stream" else resident
+
+
+@lru_cache(maxsize=1024)
+def tile_rows(problem: Problem, height: int) -> int:
+    """Over a whole batch, or over the groups on which experts are tuned."""
+    if problem.experts:
+        return sum(ceil_div(rows, height) for rows in problem.expert_rows)
+    return problem.batch * ceil_div(problem.m, height)
+
+
+def expert_table_bytes(problem: Problem) -> int:
+    """The shared memory of common/experts.cuh."""
+    return 8 * (problem.experts + 1) if problem.experts else 0
 
 
 class Load(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tuner._families import hopper
+from tuner._families import hopper, packed
 from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._families.cost import NO_BETTER, Work
 from tuner._families.launch import OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
@@ -47,7 +47,7 @@ class Skinny(Config):
 
     @staticmethod
     def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-        too_wide = min(problem.m, problem.n) > _MAX_SHORT_SIDE
+        too_wide = min(problem.m, problem.n) > _MAX_SHORT_SIDE or problem.experts
         return hopper.unsuited(problem, gpu) or (Reason.PROBLEM_SHAPE if too_wide else None)
 
     @property
@@ -78,8 +78,16 @@ class Skinny(Config):
         whole_patches = self.bm % 8 == 0 and self.bn % (8 if self.swap else 16) == 0
         return None if whole_patches and self._cluster <= hopper.MAX_CLUSTER else Reason.DIVISIBILITY
 
+    def misfits(self, problem: Problem) -> Reason | None:
+        return Reason.DTYPE if problem.is_packed and not self.swap else None
+
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        if reason := self.misfits(problem):
+            return reason
         tiles = self._tiles(problem)
+        # A packed stage is released only once the next has arrived.
+        if problem.is_packed and not (self.stages > 1 and packed.fits(problem, self.bn, self.bk, tiles[0].width_bytes)):
+            return Reason.DIVISIBILITY
         long = tiles[self.swap]
         if (long.mn_major and long.side % 64) or not hopper.share_a_stage(*tiles):
             return Reason.DIVISIBILITY
@@ -89,10 +97,10 @@ class Skinny(Config):
 
     def footprint(self, problem: Problem) -> Footprint:
         rows, columns = self._result
-        stage_bytes = problem.element_bytes * (rows + columns) * self.bk + hopper.BARRIER_BYTES
+        stage_bytes = sum(tile.bytes for tile in self._tiles(problem)) + hopper.BARRIER_BYTES
         slack_bytes = (64 * self._consumers - rows) * 128
         inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self.split) * (self.split - 1) * 512 + 8
-        registers = columns // 2 + 20 + hopper.promotion_registers(problem, 1, columns, self.swap)
+        registers = columns // 2 + 20 + hopper.loop_registers(problem, 1, columns, self.swap, self.bk)
         return Footprint(128 * self._consumers + 32, self.stages * stage_bytes + slack_bytes + inbox_bytes, registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
@@ -110,8 +118,8 @@ class Skinny(Config):
         return Work(
             blocks=clusters * self._cluster,
             steps=slices * slice_steps,
-            step_cycles=hopper.step_cycles(self._consumers, columns, rows + columns) + waiting_cycles,
-            step_bytes=32 * (rows + columns),
+            step_cycles=hopper.step_cycles(problem, self._consumers, rows, columns) + waiting_cycles,
+            step_bytes=32 * hopper.loaded_rows(problem, rows, columns),
             step_l2_bytes=a_cost + b_cost,
             steps_in_flight=(self.stages - 1) * slice_steps,
             tile_cycles=170 + rows * columns / 7 / self.split + adding_cycles,
@@ -130,9 +138,7 @@ class Skinny(Config):
         return replace(whole, k_split="shares", k_parts=self.split, k_slice=self.bk) if self.split > 1 else whole
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
-        a, b = self._tiles(problem)
-        widths: dict[str, Knob] = {"wgmma_n": self._result[1], "a_width": a.width_bytes, "b_width": b.width_bytes}
-        return widths | repack_for(problem).constants
+        return hopper.tile_constants(*self._tiles(problem), self.bk, 1, self._result[1]) | repack_for(problem).constants
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, footprint = self._tiles(problem), repack_for(problem), self.footprint(problem)
@@ -144,6 +150,6 @@ class Skinny(Config):
             threads=footprint.threads,
             cluster=self._cluster,
             shared_bytes=footprint.shared_bytes,
-            arguments=(a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *OUTPUT, *SIZES),
+            arguments=(*a.tensor_maps(repack, "a"), *b.tensor_maps(repack, "b"), *OUTPUT, *SIZES),
         )
         return make_plan(problem, [*repack.steps(gpu), gemm], repack.preconditions, repack.workspace_bytes)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
-from tuner._families import hopper
+from tuner._families import hopper, packed
 from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._families.cost import NO_BETTER, Work, usable_sms
 from tuner._families.launch import CHUNK_BYTES, MAX_COUNT, OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
 from tuner._families.repack import LINE_BYTES, Repack, repack_for
-from tuner._families.schedule import SPLITS, Load, busiest, make_schedule, partial_slots
+from tuner._families.schedule import SPLITS, Load, busiest, expert_table_bytes, make_schedule, partial_slots, tile_rows
 from tuner._families.staging import Staging
+from tuner._families.widening import Widening
 from tuner._formats import SCALE_BLOCK
 from tuner._hardware import Gpu, ceil_div, register_allowance
 from tuner._kernel import Knob
@@ -85,6 +86,11 @@ class Wgmma(Config):
         return 1 if self.overlap == "pingpong" else _TEAMS[self._result[0]]
 
     @property
+    def _slabs(self) -> int:
+        """For each warpgroup."""
+        return self._result[0] // 64 // self._team
+
+    @property
     def _consumers(self) -> int:
         return 2 if self.overlap == "pingpong" else self._team
 
@@ -94,15 +100,15 @@ class Wgmma(Config):
 
     def _registers(self, problem: Problem | None = None) -> int:
         """Without a problem, for the one that needs fewest."""
-        rows, columns = self._result
+        columns = self._result[1]
         accumulators = self.bm * self.bn // (128 * self._team)
         deferred = accumulators // 2 + _DEFERRING_REGISTERS if self.overlap == "defer" else 0
         if problem is None:
             return accumulators + deferred + _OVERHEAD_REGISTERS
         deferred += accumulators // 2 if deferred and problem.out_bytes == 4 and not problem.is_gated else 0
         finishing = 0 if deferred and problem.out_bytes < 4 else _finishing_registers(problem)
-        promoting = hopper.promotion_registers(problem, rows // 64 // self._team, columns, self.swap)
-        return accumulators + deferred + max(promoting, finishing) + _OVERHEAD_REGISTERS
+        looping = hopper.loop_registers(problem, self._slabs, columns, self.swap, self.bk)
+        return accumulators + deferred + max(looping, finishing) + _OVERHEAD_REGISTERS
 
     def _budgets(self, problem: Problem | None = None) -> tuple[int, int]:
         """Zeros where an even share leaves room to spare."""
@@ -118,17 +124,18 @@ class Wgmma(Config):
         return Staging(problem, self._result[1], self.swap, self.store_buffers)
 
     def _repack(self, problem: Problem) -> Repack:
-        return repack_for(problem, 2 * self.align)
+        """Only the 64-row side can come from registers, so without `swap` a packed weight is widened beforehand."""
+        return Widening(problem, "b") if problem.is_packed and not self.swap else repack_for(problem, 2 * self.align)
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
+        problem = self._repack(problem).seen
         return (
             hopper.panel_tile(problem, "a", self.bm, self.bk, self.swizzle, self.cluster_n),
             hopper.panel_tile(problem, "b", self.bn, self.bk, self.swizzle, self.cluster_m),
         )
 
     def _tile_count(self, problem: Problem) -> int:
-        each = ceil_div(problem.m, self.bm * self.cluster_m) * ceil_div(problem.n, self.bn * self.cluster_n)
-        return problem.batch * each
+        return tile_rows(problem, self.bm * self.cluster_m) * ceil_div(problem.n, self.bn * self.cluster_n)
 
     def reject_tiling(self) -> Reason | None:
         rows, columns = self._result
@@ -142,27 +149,36 @@ class Wgmma(Config):
             return Reason.ESTIMATED_REGISTERS
         return None
 
+    def _mismatches(self, problem: Problem) -> Reason | None:
+        if problem.is_packed and not (self.swap or Widening.suits(problem)):
+            return Reason.DTYPE
+        return Reason.PROBLEM_SHAPE if problem.experts and self.split_k != "none" else None
+
     def misfits(self, problem: Problem) -> Reason | None:
+        if reason := self._mismatches(problem):
+            return reason
         if not hopper.takes(problem, SCALE_BLOCK, self._result[1], self.swap):
             return Reason.DIVISIBILITY
         return Reason.ESTIMATED_REGISTERS if self._spare_registers(problem) < 0 else None
 
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        staging = self._staging(problem)
+        if reason := self._mismatches(problem):
+            return reason
+        staging, (a, b) = self._staging(problem), self._tiles(problem)
         if not staging.is_possible:
             return Reason.DTYPE
-        if not (
-            hopper.share_a_stage(*self._tiles(problem)) and hopper.takes(problem, self.bk, self._result[1], self.swap)
-        ):
+        if not (hopper.share_a_stage(a, b) and hopper.takes(problem, self.bk, self._result[1], self.swap)):
+            return Reason.DIVISIBILITY
+        if b.side_bytes and not packed.fits(problem, self.bn, self.bk, a.width_bytes):
             return Reason.DIVISIBILITY
         if self._spare_registers(problem) < _HAND_STORE_REGISTERS * (staging.by_hand and self.overlap != "none"):
             return Reason.ESTIMATED_REGISTERS
         return Reason.WORKSPACE if self._repack(problem).is_too_large(gpu) else None
 
     def footprint(self, problem: Problem) -> Footprint:
-        ring_bytes = ceil_div(self.stages * problem.element_bytes * (self.bm + self.bn) * self.bk, 1024) * 1024
+        ring_bytes = ceil_div(self.stages * sum(tile.bytes for tile in self._tiles(problem)), 1024) * 1024
         staging_bytes = self._consumers * self._staging(problem).bytes
-        shared_bytes = ring_bytes + staging_bytes + self.stages * hopper.BARRIER_BYTES
+        shared_bytes = ring_bytes + staging_bytes + self.stages * hopper.BARRIER_BYTES + expert_table_bytes(problem)
         return Footprint(self._threads, shared_bytes, self._budgets(problem)[1] or self._registers(problem))
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
@@ -178,11 +194,12 @@ class Wgmma(Config):
         lonely = self._team == 1 and not (self.overlap == "pingpong" and hidden)
         # While a warpgroup adds up, only the others of its team can keep the tensor cores busy.
         promoting = problem.promotes * (20 + columns / 8) * rows / 64 / (1 if self._team == 1 else 8)
+        multiplying = hopper.step_cycles(repack.seen, rows // 64, rows, columns)
         return Work(
             blocks=load.clusters * self._cluster,
             steps=load.slices * slice_steps,
-            step_cycles=hopper.step_cycles(rows // 64, columns, rows + columns) * (1.15 if lonely else 1) + promoting,
-            step_bytes=32 * (rows + columns),
+            step_cycles=multiplying * (1.15 if lonely else 1) + promoting,
+            step_bytes=32 * hopper.loaded_rows(repack.seen, rows, columns),
             step_l2_bytes=a_cost + b_cost,
             steps_in_flight=(self.stages - 1.7) * slice_steps,
             tile_cycles=stores * self._store_cycles(problem)
@@ -229,9 +246,7 @@ class Wgmma(Config):
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         (a, b), staging, budgets = self._tiles(problem), self._staging(problem), self._budgets(problem)
         return self._repack(problem).constants | {
-            "wgmma_n": self._result[1],
-            "a_width": a.width_bytes,
-            "b_width": b.width_bytes,
+            **hopper.tile_constants(a, b, self.bk, self._slabs, self._result[1]),
             "consumers": self._consumers,
             "producer_registers": budgets[0],
             "consumer_registers": budgets[1],
@@ -244,11 +259,16 @@ class Wgmma(Config):
         (a, b), repack, cluster = self._tiles(problem), self._repack(problem), self._cluster
         each = tile_count(self.bm * self.cluster_m, self.bn * self.cluster_n)
         tiles: Expr = ("mul", each, "batch") if problem.batch > 1 else each
+        if problem.experts:  # at the most, since each may end in a tile of its own
+            tiles = "add", each, ("mul", ("min", problem.experts, "m"), ("ceil_div", "n", self.bn * self.cluster_n))
         slices: Expr = "ceil_div", "k", self.bk
-        schedule = make_schedule(self.split_k, tiles, slices, ("max", ("div", "cluster_sms", cluster), 1))
+        resident: Expr = "max", ("div", "cluster_sms", cluster), 1
+        schedule = make_schedule(self.split_k, tiles, slices, resident)
+        if problem.experts:
+            schedule = schedule._replace(clusters=("min", tiles, resident))
         workspace_bytes, splits = repack.workspace_bytes, self.split_k != "none"
         partials = Scalar("pointer", ("add", "workspace", workspace_bytes) if splits else 0)
-        maps = a.tensor_map(repack, "a"), b.tensor_map(repack, "b"), *self._staging(problem).tensor_maps
+        maps = *a.tensor_maps(repack, "a"), *b.tensor_maps(repack, "b"), *self._staging(problem).tensor_maps
         common = *OUTPUT, partials, *SIZES, Scalar("i32", schedule.whole), Scalar("i32", schedule.sharers)
         gemm = step(
             "gemm",
@@ -258,7 +278,7 @@ class Wgmma(Config):
             threads=self._threads,
             cluster=cluster,
             shared_bytes=self.footprint(problem).shared_bytes,
-            arguments=(*maps, *common),
+            arguments=(*maps, *common, *[Scalar("pointer", "expert_rows")] * bool(problem.experts)),
             persistent=True,
         )
         steps = [*repack.steps(gpu), gemm]

@@ -19,7 +19,10 @@ _MAP_TYPES = {
     "tf32": cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,  # TMA rounds as it loads
     **dict.fromkeys(("e4m3", "e5m2", "int8"), cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8),
 }
-_SWIZZLES = {width: getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width}B") for width in (32, 64, 128)}
+_SWIZZLES = {
+    width: getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{width}B' if width else 'NONE'}")
+    for width in (0, 32, 64, 128)
+}
 
 
 class Module:

@@ -7,6 +7,7 @@ using u64 = unsigned long long;
 enum Type { BF16, FP16, E4M3, E5M2, INT8, TF32, FP32, INT32 };
 enum Scaling { UNSCALED, TENSOR, ROW, BLOCK };
 enum Activation { NONE, RELU, GELU, SILU, GATED_SILU };
+enum Weights { DENSE, CODES_INT4, CODES_INT8, CODES_E4M3, SPARSE };
 
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
@@ -79,6 +80,26 @@ extern "C" __global__ void fill_scales(float* data, u64 count, u64 seed, float l
   FOR_EACH(i, count) data[i] = largest * (0.5f + (random_bits(seed, i) >> 40) * 0x1p-25f);
 }
 
+extern "C" __global__ void fill_bytes(u8* data, u64 count, u64 seed) {
+  FOR_EACH(i, count) data[i] = random_bits(seed, i) >> 56;
+}
+
+// A packed weight's side table, in lines of `pitch`: scales of up to `largest`, and after each line of those any
+// zero points below `codes`. With no `largest`, the positions of two in each four.
+extern "C" __global__ void fill_side(u16* data, u64 count, u64 seed, u64 pitch, float largest, int type, int codes) {
+  FOR_EACH(i, count) {
+    const u64 bits = random_bits(seed, i);
+    if (largest == 0) {
+      data[i] = 0x4444;
+      for (int four = 0; four < 4; ++four) data[i] ^= (0x489CDE >> 4 * ((bits >> 16 * four) % 65536 % 6) & 15) << 4 * four;
+    } else if (codes && i / pitch % 2) {
+      data[i] = (bits >> 40) % codes;
+    } else {
+      write(data, i, type, largest * (0.5f + (bits >> 40) * 0x1p-25f));
+    }
+  }
+}
+
 // Changes if any byte does: each pair of them, and each left over at an end, is weighted by an odd number.
 extern "C" __global__ void checksum(const u8* data, u64 size, u64* total) {
   const auto weight = [](const void* at) { return (u64)at * 0x9E3779B97F4A7C15ull | 1; };
@@ -91,12 +112,13 @@ extern "C" __global__ void checksum(const u8* data, u64 size, u64* total) {
   add_to(total, sum);
 }
 
-// Strides are in elements. Pointers that the problem lacks are null.
+// Strides are in elements. Pointers that the problem lacks are null. `ends` has the row at which each expert stops.
 struct Case {
   const void *a, *b, *c, *bias, *addend;
   const float *a_scale, *b_scale, *out_scale;
+  const int* ends;
   u64 M, N, K, batch, a_m, a_k, b_n, b_k;
-  int type, out_type, side_type, scaling, activation;
+  int type, out_type, side_type, scaling, activation, weights, group_size, zero_points, experts;
   float alpha, beta, relative, absolute, floor, largest;
 };
 
@@ -104,22 +126,52 @@ __device__ double a_factor(const Case& p, u64 m, u64 k) {
   return p.scaling == UNSCALED ? 1 : p.a_scale[p.scaling == TENSOR ? 0 : p.scaling == ROW ? m : k / 128 * p.M + m];
 }
 
-__device__ double b_factor(const Case& p, u64 n, u64 k) {
-  return p.scaling == UNSCALED ? 1 : p.b_scale[p.scaling == TENSOR ? 0 : p.scaling == ROW ? n : n / 128 * ((p.K + 127) / 128) + k / 128];
+__device__ double b_factor(const Case& p, u64 expert, u64 n, u64 k) {
+  if (p.scaling == UNSCALED) return 1;
+  if (p.scaling != BLOCK) return p.b_scale[p.scaling == TENSOR ? expert : expert * p.N + n];
+  return p.b_scale[(expert * ((p.N + 127) / 128) + n / 128) * ((p.K + 127) / 128) + k / 128];
 }
 
-// The scaled product in fp64, kept as fp32 or int32. Each block of 256 threads makes 64 x 64 of it.
-extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float* product) {
+// B[k, n] of a packed weight, as docs/serving.md defines it.
+__device__ float unpack(const Case& p, u64 n, unsigned k) {
+  const int bits = p.weights == CODES_INT4 ? 4 : 8;
+  const u8 *codes = (const u8*)p.b + 256, *row = codes + n * (p.K * bits / 8);
+  const u16* side = (const u16*)(codes + p.N * (p.K * bits / 8)) + n;
+  const u64 pitch = (p.N + 7) / 8 * 8;
+  if (p.weights == SPARSE) {
+    const int positions = (side[k / 16 * pitch] ^ 0x4444) >> k % 16 / 4 * 4;
+    return positions % 4 == k % 4 ? read(row, k / 4 * 2, p.type) : positions / 4 % 4 == k % 4 ? read(row, k / 4 * 2 + 1, p.type) : 0;
+  }
+  const unsigned fields = 32 / bits, together = p.type <= FP16 ? 2 : 4, within = k % (4 * fields);
+  const unsigned word = k / (4 * fields) * 4 + within / together % 4, field = within % together * (fields / together) + within / (4 * together);
+  const int code = ((const unsigned*)row)[word] >> field * bits & (1 << bits) - 1;
+  side += k / p.group_size * (1 + p.zero_points) * pitch;
+  const float value = p.weights == CODES_E4M3 ? decode_fp8(code, 3, 7) : code - (p.zero_points ? side[pitch] : 1 << bits - 1);
+  const float scaled = value * read(side, 0, p.type == BF16 ? BF16 : FP16);
+  if (p.type > FP16) return scaled;
+  u16 rounded;
+  write(&rounded, 0, p.type, scaled);
+  return read(&rounded, 0, p.type);
+}
+
+__device__ double b_value(const Case& p, u64 batch, u64 expert, u64 n, u64 k) {
+  if (p.weights != DENSE) return unpack(p, n, k);
+  return read(p.b, (batch + expert) * p.N * p.K + n * p.b_n + k * p.b_k, p.type) * b_factor(p, expert, n, k);
+}
+
+// The scaled product in fp64, kept as fp32 or int32, for the rows from `first` to `end`. Each block of 256 threads
+// makes 64 x 64 of it.
+extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float* product, u64 expert, u64 first, u64 end) {
   __shared__ double a_tile[16][65], b_tile[16][65];
   const u64 M = p.M, N = p.N, K = p.K, batch = blockIdx.y;
-  const u64 columns = (N + 63) / 64, m0 = blockIdx.x / columns * 64, n0 = blockIdx.x % columns * 64;
+  const u64 columns = (N + 63) / 64, m0 = first + blockIdx.x / columns * 64, n0 = blockIdx.x % columns * 64;
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   double sums[4][4] = {};
   for (u64 k0 = 0; k0 < K; k0 += 16) {
     for (int i = y; i < 64; i += 16) {
       const u64 k = k0 + x, m = m0 + i, n = n0 + i;
-      a_tile[x][i] = k < K && m < M ? read(p.a, batch * M * K + m * p.a_m + k * p.a_k, p.type) * a_factor(p, m, k) : 0;
-      b_tile[x][i] = k < K && n < N ? read(p.b, batch * N * K + n * p.b_n + k * p.b_k, p.type) * b_factor(p, n, k) : 0;
+      a_tile[x][i] = k < K && m < end ? read(p.a, batch * M * K + m * p.a_m + k * p.a_k, p.type) * a_factor(p, m, k) : 0;
+      b_tile[x][i] = k < K && n < N ? b_value(p, batch, expert, n, k) : 0;
     }
     __syncthreads();
     for (int k = 0; k < 16; ++k)
@@ -130,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float*
   for (int i = 0; i < 4; ++i)
     for (int j = 0; j < 4; ++j) {
       const u64 m = m0 + y + 16 * i, n = n0 + x + 16 * j;
-      if (m < M && n < N)
+      if (m < end && n < N)
         product[(batch * M + m) * N + n] = p.out_type == INT32 ? __int_as_float((int)(long long)sums[i][j]) : (float)sums[i][j];
     }
 }
@@ -140,9 +192,19 @@ struct Bounded { float value, slack; };
 constexpr float FP32_SLACK = 0x1p-21f;  // a few roundings
 constexpr float STEEPEST = 1.13f;       // of any activation
 
+__device__ u64 expert_of(const Case& p, u64 row) {
+  int low = 0, high = p.experts - 1;
+  while (low < high) {
+    const int middle = (low + high) / 2;
+    if (row < p.ends[middle]) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
 __device__ Bounded affine(const Case& p, const float* product, u64 row, u64 n) {
   if (p.alpha == 1 && !p.bias && !p.addend && p.scaling == UNSCALED) return {product[row * p.N + n], p.absolute};
-  const float sum = p.alpha * product[row * p.N + n], bias = p.bias ? read(p.bias, n, p.side_type) : 0;
+  const float sum = p.alpha * product[row * p.N + n], bias = p.bias ? read(p.bias, expert_of(p, row) * p.N + n, p.side_type) : 0;
   const float addend = p.addend ? p.beta * read(p.addend, row * p.N + n, p.side_type) : 0;
   return {sum + addend + bias, fabsf(p.alpha) * p.absolute + FP32_SLACK * (fabsf(sum) + fabsf(addend) + fabsf(bias))};
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tuner import __version__
 from tuner._compiler import nvrtc
-from tuner._errors import TunerError
+from tuner._errors import TunerError, UnsupportedError
 from tuner._gpu import context, cublaslt, device, nvml
 from tuner._gpu.driver import DriverError
 from tuner._kernel import dense_symbols
@@ -76,25 +76,26 @@ class Rig:
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
     def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
+        arena = self._arena_of(entrant)
         with _blaming_the_entrant(), contextlib.closing(self._runner(entrant)) as runner:
-            call_us, error = self._first_call(runner)
+            call_us, error = self._first_call(runner, arena)
             if is_hopeless(call_us, best_us):  # unless the host stalled in mid-launch, which a second look shows
-                call_us = min(call_us, self._stopwatch.once(runner, self._arena.sets[0]))
+                call_us = min(call_us, self._stopwatch.once(runner, arena.sets[0]))
             if is_hopeless(call_us, best_us):
                 return Screening(call_us, error, cut_short=True)
-            loop = self._stopwatch.capture(runner, self._arena.sets, screening_calls(call_us, self._arena.set_bytes))
+            loop = self._stopwatch.capture(runner, arena.sets, screening_calls(call_us, arena.set_bytes))
             with contextlib.closing(loop.graph):
-                self._arena.poison_output()
+                arena.poison_output()
                 time_us = self._stopwatch.briefly(loop, call_us)
-            runner.verify(self._arena)  # overlapping calls can expose a race that one call hides
+            runner.verify(arena)  # overlapping calls can expose a race that one call hides
         return Screening(time_us, error)
 
     def check(self, entrant: Entrant) -> float:
         with _blaming_the_entrant():
-            racer = self._racer(entrant)
-            self._arena.poison_output()
+            racer, arena = self._racer(entrant), self._arena_of(entrant)
+            arena.poison_output()
             self._stream.replay(racer.loop.graph)
-            return racer.runner.verify(self._arena)
+            return racer.runner.verify(arena)
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         with _blaming_the_entrant():
@@ -105,7 +106,7 @@ class Rig:
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
         with _blaming_the_entrant():
-            runner, sets = self._library.conversion(), self._arena.sets
+            runner, sets = self._library.conversion(), self._library_arena.sets
             call_us = min(self._stopwatch.once(runner, sets[0]) for _ in range(2))
             loop = self._stopwatch.capture(runner, sets, race_calls(call_us, len(sets)))
             with contextlib.closing(loop.graph):
@@ -114,30 +115,41 @@ class Rig:
     def _prepare_baseline(self, problem: Problem, protocol: Protocol) -> tuple[Pick, ...]:
         if self._toolchain.cublaslt_version is None:
             return ()
-        self._library = Library(problem, self._gpu, self._device_index, self._stream, protocol.cublaslt_workspace_bytes)
+        self._library_arena, stand_in = self._arena, problem.stand_in
+        if stand_in != problem:
+            try:
+                self._library_arena = Arena(stand_in, protocol, self._harness, self._stream)
+            except UnsupportedError:
+                return ()
+            self._owned.callback(self._library_arena.close)
+        workspace_bytes = protocol.cublaslt_workspace_bytes
+        self._library = Library(stand_in, self._gpu, self._device_index, self._stream, workspace_bytes)
         self._owned.callback(self._library.close)
         return self._library.picks
+
+    def _arena_of(self, entrant: Entrant) -> Arena:
+        return self._library_arena if isinstance(entrant, Pick) else self._arena
 
     def _runner(self, entrant: Entrant) -> Runner:
         if isinstance(entrant, Pick):
             return PickRunner(entrant, self._library)
         return KernelRunner(entrant, self._symbols, self._harness, self._stream)
 
-    def _first_call(self, runner: Runner) -> tuple[float, float]:
+    def _first_call(self, runner: Runner, arena: Arena) -> tuple[float, float]:
         """Verifies one call, and returns its rough time and its error."""
-        self._arena.poison_output()
+        arena.poison_output()
         runner.poison_workspace()
-        first_us = self._stopwatch.once(runner, self._arena.sets[0])
-        error = runner.verify(self._arena)
+        first_us = self._stopwatch.once(runner, arena.sets[0])
+        error = runner.verify(arena)
         # The first launch of a function also loads it.
-        return min(first_us, self._stopwatch.once(runner, self._arena.sets[0])), error
+        return min(first_us, self._stopwatch.once(runner, arena.sets[0])), error
 
     def _racer(self, entrant: Entrant) -> _Racer:
         key = entrant if isinstance(entrant, Pick) else entrant.digest
         if key not in self._racers:
-            call_us = self.screen(entrant).time_us
+            call_us, arena = self.screen(entrant).time_us, self._arena_of(entrant)
             runner = self._owned.enter_context(contextlib.closing(self._runner(entrant)))
-            loop = self._stopwatch.capture(runner, self._arena.sets, race_calls(call_us, len(self._arena.sets)))
+            loop = self._stopwatch.capture(runner, arena.sets, race_calls(call_us, len(arena.sets)))
             self._owned.callback(loop.graph.close)
             self._racers[key] = _Racer(runner, loop, call_us)
         return self._racers[key]

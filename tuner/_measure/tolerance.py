@@ -19,6 +19,8 @@ LARGEST = {"e4m3": 448.0, "e5m2": 57344.0}
 _LARGEST_OUTPUT_DEVIATION = 2048  # keeps every output far inside fp16's range
 _FUSED_DEVIATION = 2  # where a bias of about 1 counts, and activations bend
 _INT8_DEVIATION = 40
+# Of a quantised weight's codes. Integer ones are uniform, as are any zero points.
+CODE_DEVIATIONS = {"int4": 4.7, "int8": 74, "e4m3": 8}
 
 
 class Data(NamedTuple):
@@ -49,6 +51,12 @@ def make_data(problem: Problem) -> Data:
     return Data(deviation, 1.0 if problem.scaling == "none" else 1.3 * shrink / deviation, out_scale)
 
 
+def weight_scale(problem: Problem) -> float:
+    """The largest of a quantised weight's. With it the weight deviates as a dense operand does once scaled."""
+    data = make_data(problem)
+    return data.deviation * data.scale / CODE_DEVIATIONS[problem.weights] / math.sqrt(1 + problem.zero_points)
+
+
 def tolerance(problem: Problem) -> Tolerance:
     data, (relative, floor) = make_data(problem), _ROUNDING[problem.out_dtype]
     sum_deviation = math.sqrt(problem.k) * (data.deviation * data.scale) ** 2
@@ -62,13 +70,13 @@ def _loss(problem: Problem) -> float:
     either sign grow with the root of their count.
     """
     k = problem.k
-    if problem.dtype == "int8":
+    if problem.acc_dtype == "int32":
         return 0.0
     if problem.dtype == "fp32":
         return (4 * math.sqrt(k) + 16) * 2.0**-24
     steps = (k * problem.element_bytes / 32 + 16) * 2.0**-23
     if problem.dtype not in FP8:
         return steps
-    # They keep 13 bits below the leading one of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.
+    # They keep 14 bits of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.
     run = k if problem.acc_dtype == FAST else min(k, 128)
     return steps + (run / 32 + math.sqrt(run) + 4) * 2.0**-13

@@ -53,7 +53,7 @@ def gpu(row: Row) -> Gpu:
 
 
 def problem(row: Row) -> Problem:
-    return Problem(**columns(Problem, row))
+    return Problem(**columns(Problem, {**row, "zero_points": bool(row["zero_points"])}))
 
 
 def toolchain(row: Row) -> Toolchain:

@@ -239,3 +239,40 @@ UPDATE kernels SET (instruction, accumulation, k_split, k_parts, k_slice) = (
 );
 DROP TABLE summed;
 """)
+
+
+@MIGRATIONS(name="006_packed_weights_and_experts")
+def _packed_weights_and_experts(db: Database) -> None:
+    """`problems` is made again with its key as an index, which can be widened in place. The views gain its columns."""
+    views = {view.name: view.schema for view in db.views if view.name in ("run_log", "results", "trial_log")}
+    for name in views:
+        db.execute(f"DROP VIEW {name}")
+    db.executescript("""
+PRAGMA defer_foreign_keys = ON;
+CREATE TEMP TABLE dense AS SELECT * FROM problems;
+DROP TABLE problems;
+CREATE TABLE problems (
+    id INTEGER PRIMARY KEY,
+    m INTEGER NOT NULL,
+    n INTEGER NOT NULL,
+    k INTEGER NOT NULL,
+    dtype TEXT NOT NULL,
+    layout TEXT NOT NULL,
+    out_dtype TEXT NOT NULL,
+    acc_dtype TEXT NOT NULL,
+    epilogue TEXT NOT NULL,
+    batch INTEGER NOT NULL,
+    scaling TEXT NOT NULL,
+    weights TEXT NOT NULL, -- dense, int4, int8, e4m3 or 2:4
+    group_size INTEGER NOT NULL, -- 0 unless the weights are quantised
+    zero_points INTEGER NOT NULL,
+    experts INTEGER NOT NULL -- 0 unless it is a grouped product
+);
+CREATE UNIQUE INDEX problems_by_key ON problems (
+    m, n, k, dtype, layout, out_dtype, acc_dtype, epilogue, batch, scaling, weights, group_size, zero_points, experts
+);
+INSERT INTO problems SELECT *, 'dense', 0, 0, 0 FROM dense;
+DROP TABLE dense;
+""")
+    for schema in views.values():
+        db.execute(schema.replace("epilogue, batch,", "epilogue, batch, weights, group_size, zero_points, experts,"))

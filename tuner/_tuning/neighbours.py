@@ -12,6 +12,7 @@ from tuner._build.pruning import estimate_config_us, reject_config
 from tuner._errors import TunerError
 from tuner._families import FAMILIES
 from tuner._families.config import Config
+from tuner._formats import SPARSE
 from tuner._hardware import Gpu, Target
 from tuner._kernel import Variant
 from tuner._problem import Problem
@@ -90,7 +91,7 @@ def _sample(trials: Sequence[Trial]) -> list[Trial]:
 def _place(gpu: Gpu, problem: Problem) -> list[float]:
     """Each coordinate is scaled by how fast a change in it makes times unalike. Past the caps, size matters little."""
     return [
-        0.25 * math.log2(min(max(problem.m, 8), 4096)),
+        0.25 * math.log2(min(max(problem.m / (problem.experts or 1), 8), 4096)),
         0.15 * math.log2(min(problem.n, 16384)),
         0.07 * math.log2(min(problem.k, 8192)),
         0.15 * problem.a_mn_major,
@@ -105,6 +106,10 @@ def _place(gpu: Gpu, problem: Problem) -> list[float]:
         0.3 * (problem.scaling == "block"),
         0.1 * len(problem.terms),
         0.3 * math.log2(problem.batch),
+        *(1.6 * (problem.weights == name) for name in ("int4", SPARSE)),
+        1.6 * problem.is_packed,
+        0.1 * problem.zero_points + 0.1 * math.log2(problem.group_size or 128),
+        _TOO_FAR * bool(problem.experts),
         1.0 * math.log2(gpu.sm_count),
         0.3 * math.log2(gpu.memory_gbps),
     ]

@@ -1,17 +1,20 @@
 """A Hugging Face config.json: the products of one forward pass at each number of tokens."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner._errors import InputError
-from tuner._formats import parse_dtype
-from tuner._problem import make_problem, parse_dimension
+from tuner._formats import DENSE, parse_dtype
+from tuner._problem import Problem, make_problem, parse_dimension
+from tuner._support import why_unsupported
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
 from tuner._workloads.quantisation import Scheme, read_scheme
 from tuner._workloads.settings import Settings
 from tuner._workloads.workload import Skip, Use
 
 _EXPERT_NOTE = "Tokens are spread evenly over the experts, and each expert's product is a call of its own."
+_GROUPED_NOTE = "Each expert layer is one grouped call, tuned on tokens routed at random. --unfused takes it apart."
 _LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
 _NEVER_QUANTISED = ("lm_head", "router", "shared_weight")
 _SKIPPED_SETTINGS = {
@@ -45,7 +48,7 @@ def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None)
     types = _Types(dtype, None, []) if dtype else _types(text, outer)
     for tokens in deployment.tokens:
         for layer in layers:
-            yield _use(layer, tokens, types)
+            yield _use(layer, tokens, types, deployment.fused)
     yield Skip("it depends on the context's length, and runs in attention kernels", "attention itself")
     yield from (skip for key, skip in _SKIPPED_SETTINGS.items() if outer.get(key) or text.get(key))
 
@@ -63,26 +66,39 @@ def _types(text: Settings, outer: Settings) -> _Types:
     if quantised := text.section("quantization_config") or outer.section("quantization_config"):
         method, scheme = f"{quantised.text('quant_method')!r:.40}", read_scheme(quantised)
         notes.append(
-            f"The checkpoint is {scheme.dtype} with {scheme.scaling} scales. Its head and routers stay {dtype}."
+            f"The checkpoint is {scheme}. Its head and routers stay {dtype}."
             if scheme
             else f"The checkpoint is quantised ({method}), which no kernel takes. These are its layers in {dtype}."
         )
     return _Types(dtype, scheme, notes)
 
 
-def _use(layer: Layer, tokens: int, types: _Types) -> Use:
-    routed = tokens * layer.routing.per_token
-    busy = min(layer.routing.experts, routed)
-    n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
-    scheme = None if layer.name in _NEVER_QUANTISED else types.scheme
-    problem = make_problem(
-        ((2 * routed + busy) // (2 * busy), n, k),
-        scheme.dtype if scheme else types.dtype,
-        layer.layout,
-        out_dtype=types.dtype if scheme else None,
-        epilogue="bias" if layer.bias else "none",
-        scaling=scheme.scaling if scheme else None,
-    )
-    remarks = {_EXPERT_NOTE: layer.routing.experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
+def _use(layer: Layer, tokens: int, types: _Types, fused: bool) -> Use:
+    """Experts that no grouped kernel takes are calls of their own."""
+    experts, routed = layer.routing.experts, tokens * layer.routing.per_token
+    calls = min(experts, routed)
+    problem = _problem(layer, (2 * routed + calls) // (2 * calls), types)
+    if fused and experts > 1:
+        grouped = replace(problem, m=parse_dimension(f"{layer.name}'s M", str(routed)), experts=experts)
+        problem, calls = (problem, calls) if why_unsupported(grouped) else (grouped, 1)
+    remarks = {_GROUPED_NOTE if problem.experts else _EXPERT_NOTE: experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
     notes = (*types.notes, *(note for note, applies in remarks.items() if applies))
-    return Use(problem, layer.repeats * busy, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)
+    return Use(problem, layer.repeats * calls, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)
+
+
+def _problem(layer: Layer, m: int, types: _Types) -> Problem:
+    n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
+    epilogue, scheme = "bias" if layer.bias else "none", types.scheme
+    if scheme is None or layer.name in _NEVER_QUANTISED:
+        return make_problem((m, n, k), types.dtype, layer.layout, epilogue=epilogue)
+    return make_problem(
+        (m, n, k),
+        scheme.dtype or types.dtype,
+        layer.layout if scheme.weights == DENSE else "nt",
+        out_dtype=types.dtype,
+        epilogue=epilogue,
+        scaling=scheme.scaling,
+        weights=scheme.weights,
+        group_size=scheme.group_size,
+        zero_points=scheme.zero_points,
+    )

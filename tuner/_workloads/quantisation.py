@@ -1,24 +1,40 @@
-"""A model's `quantization_config`, where it puts both weights and activations in 8 bits."""
+"""A model's `quantization_config`, where kernels take it."""
 
+import math
 from typing import NamedTuple
 
-from tuner._formats import FP8, SCALE_BLOCK
+from tuner._formats import DENSE, FP8, GROUP_SIZES, SCALE_BLOCK
 from tuner._workloads.settings import Settings
 
 _BLOCK = [SCALE_BLOCK, SCALE_BLOCK]
 
 
 class Scheme(NamedTuple):
-    dtype: str
-    scaling: str
+    """With no `dtype` the activations keep the model's. A `group_size` of 0 is a whole row."""
+
+    dtype: str | None
+    scaling: str | None
+    weights: str = DENSE
+    group_size: int = 0
+    zero_points: bool = False
+
+    def __str__(self) -> str:
+        if self.weights == DENSE:
+            return f"{self.dtype} with {self.scaling} scales"
+        return f"{self.weights} weights{f' by {self.dtype} activations' * bool(self.dtype)}"
 
 
 def read_scheme(settings: Settings) -> Scheme | None:
-    """None for one that no kernel takes, such as any that narrows only the weights."""
+    """None for one that no kernel takes, such as any with activation reordering."""
     method = (settings.text("quant_method") or "").lower()
     if method == "fp8":
         dtype, block = settings.text("fmt") or "e4m3", settings.get("weight_block_size")
         return Scheme(dtype, "block" if block else "tensor") if dtype in FP8 and block in (None, _BLOCK) else None
+    if method in ("gptq", "awq"):
+        asymmetric = settings.get("sym") is False if method == "gptq" else settings.get("zero_point") is not False
+        size = 128 if settings.get("group_size") is None else settings.get("group_size")
+        reordered = settings.get("desc_act") and size != -1 and not settings.get("static_groups")
+        return None if reordered else _packed(f"int{settings.get('bits') or 4}", size, asymmetric)
     if method == "fbgemm_fp8":
         return Scheme("e4m3", "row")
     if method == "modelopt":
@@ -30,8 +46,32 @@ def read_scheme(settings: Settings) -> Scheme | None:
     return schemes.pop() if len(schemes) == 1 else None
 
 
+def _packed(weights: str, group_size: object, zero_points: bool) -> Scheme | None:
+    """The scales of a longer group are repeated when it is packed."""
+    if weights not in ("int4", "int8", "e4m3") or type(group_size) is not int:
+        return None
+    size = 0 if group_size == -1 else math.gcd(group_size, GROUP_SIZES[0])
+    return Scheme(None, None, weights, size, zero_points) if size in (0, *GROUP_SIZES) else None
+
+
+def _narrow_weights(weights: Settings, inputs: Settings | None) -> Scheme | None:
+    kind = f"{weights.text('type')}{weights.get('num_bits')}".replace("float8", "e4m3")
+    strategy = weights.text("strategy") or ""
+    size = {"group": weights.get("group_size"), "channel": -1, "tensor": -1}.get(strategy)
+    reordered = weights.get("actorder") in (True, "group", "dynamic")
+    scheme = None if reordered else _packed(kind, size, weights.get("symmetric") is False)
+    if not (scheme and inputs):
+        return scheme
+    dtype = {"float": "e4m3", "int": "int8"}.get(inputs.text("type") or "")
+    scaling = {"tensor": "tensor", "token": "row"}.get(inputs.text("strategy") or "")
+    fits = dtype and scaling and inputs.get("num_bits") == 8 and inputs.get("symmetric") is not False
+    return scheme._replace(dtype=dtype, scaling=scaling) if fits else None
+
+
 def _group_scheme(group: Settings | None) -> Scheme | None:
     weights, inputs = (group.section(name) if group else None for name in ("weights", "input_activations"))
+    if weights and (not inputs or weights.get("num_bits") == 4):
+        return _narrow_weights(weights, inputs)
     if not (weights and inputs) or weights.get("type") != inputs.get("type"):
         return None
     dtype = {"float": "e4m3", "int": "int8"}.get(weights.text("type") or "")

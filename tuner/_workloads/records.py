@@ -10,11 +10,11 @@ from tuner._workloads.blas import Call
 from tuner._workloads.workload import UNGROUPED, Skip, Use
 
 DEEPBENCH_FIELDS = ("a_t", "b_t")
-_VARIETY = ("out_dtype", "acc_dtype", "epilogue", "batch", "scaling")
+_VARIETY = ("out_dtype", "acc_dtype", "epilogue", "batch", "scaling", "weights", "group_size", "zero_points", "experts")
 FIELDS = ("group", "shape", "m", "n", "k", "dtype", "layout", "count", "a_t", "b_t", *_VARIETY)
 _DEEPBENCH_NOTE = "DeepBench names no type, so its rows are fp16, as in its training runs. --dtype sets another."
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
-_TRUTHS = {"true": "t", "1": "t", "t": "t", "yes": "t", "false": "n", "0": "n", "f": "n", "n": "n", "no": "n"}
+_TRUTHS = dict.fromkeys(("true", "1", "t", "yes"), True) | dict.fromkeys(("false", "0", "f", "n", "no"), False)
 
 
 def field_name(text: str) -> str:
@@ -44,6 +44,10 @@ def _ours(fields: Mapping[str, str]) -> Use:
         batch=parse_dimension("The batch", _digits(fields.get("batch", "1"))),
         scaling=fields.get("scaling"),
         fast_accum=accumulation == FAST,
+        weights=fields.get("weights", "dense"),
+        group_size=_count("The group size", fields.get("group_size", "0")),
+        zero_points=_truth("zero_points", fields.get("zero_points", "false")),
+        experts=_count("The count of experts", fields.get("experts", "0")),
     )
     if accumulation not in (FAST, "") and parse_dtype(accumulation) != problem.acc_dtype:
         raise InputError(f"{problem.dtype} is summed in {problem.acc_dtype}, not {accumulation}. Correct acc_dtype.")
@@ -53,16 +57,24 @@ def _ours(fields: Mapping[str, str]) -> Use:
 def _deepbench(fields: Mapping[str, str]) -> Use:
     if "layout" in fields:
         raise InputError("a_t and b_t describe a column-major product, and layout a row-major one. Keep one kind.")
-    letters = ""
-    for name in DEEPBENCH_FIELDS:
-        if (value := fields.get(name, "").lower()) not in _TRUTHS:
-            raise InputError(f"{name} is {value[:40]!r}. Write true or false.")
-        letters += _TRUTHS[value]
+    letters = "".join("nt"[_truth(name, fields.get(name, ""))] for name in DEEPBENCH_FIELDS)
     stated = _ours({"dtype": "fp16", **fields}).problem
+    if stated.is_packed or stated.experts:
+        raise InputError("a_t and b_t describe a dense product, with no packed weights or experts. Use layout.")
     types = stated.dtype, stated.dtype
     call = Call(stated.m, stated.n, stated.k, letters, types, stated.out_dtype, stated.batch, epilogue=stated.epilogue)
     call = call._replace(scaling=stated.scaling, fast_accum=stated.acc_dtype == FAST)
     return call.use(*[_DEEPBENCH_NOTE] * ("dtype" not in fields))
+
+
+def _truth(name: str, cell: str) -> bool:
+    if cell.lower() not in _TRUTHS:
+        raise InputError(f"{name} is {cell[:40].lower()!r}. Write true or false.")
+    return _TRUTHS[cell.lower()]
+
+
+def _count(name: str, cell: str) -> int:
+    return 0 if (digits := _digits(cell)) == "0" else parse_dimension(name, digits)
 
 
 def _shape(fields: Mapping[str, str]) -> tuple[int, int, int]:

@@ -56,13 +56,15 @@ class Skipped:
 
 def _retyped(problem: Problem, dtype: str) -> Problem:
     shape = problem.m, problem.n, problem.k
-    return make_problem(shape, dtype, problem.layout, epilogue=problem.epilogue, batch=problem.batch)
+    return make_problem(
+        shape, dtype, problem.layout, epilogue=problem.epilogue, batch=problem.batch, experts=problem.experts
+    )
 
 
 class Workload:
     """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms.
 
-    `dtype` replaces each problem's types and scales.
+    `dtype` replaces each problem's types, scales and packing.
     """
 
     def __init__(self, source: str, *, bucket: bool = False, dtype: str | None = None) -> None:

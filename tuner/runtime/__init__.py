@@ -9,5 +9,6 @@ c = table.matmul(a, b)
 from tuner._errors import BundleError
 from tuner._table import Lookup
 from tuner.runtime._api import Table, load
+from tuner.runtime._weights import PackedWeight, compress, pack, pack_gptq
 
-__all__ = ["BundleError", "Lookup", "Table", "load"]
+__all__ = ["BundleError", "Lookup", "PackedWeight", "Table", "compress", "load", "pack", "pack_gptq"]

@@ -17,6 +17,7 @@ from tuner._problem import Problem, make_problem
 from tuner._table import Index, Lookup
 from tuner.runtime import _arrays
 from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._weights import PackedWeight
 
 
 def load(path: str | os.PathLike[str]) -> "Table":
@@ -36,12 +37,16 @@ class Table:
 
     def matmul(self, a: Any, b: Any, out: Any = None) -> Any:
         """`a[..., K] @ b[K, N]`, or a batch. The layout comes from the strides, and a miss is left to the framework."""
+        if type(b) is PackedWeight:
+            return self.gemm(a, b, out=out)
         if self._is_tensor(a):
             return self._torch.matmul(self._number, a, b, out)
         return _arrays.matmul(self, self._dispatcher, a, b, out)
 
     def linear(self, x: Any, weight: Any, bias: Any = None) -> Any:
-        """`x[..., K] @ weight[N, K].T + bias[N]`."""
+        """`x[..., K] @ weight[N, K].T + bias[N]`. The weight may be packed."""
+        if type(weight) is PackedWeight:
+            return self.gemm(x, weight, bias=bias)
         if self._is_tensor(x):
             return self._torch.linear(self._number, x, weight, bias)
         return _arrays.linear(self, self._dispatcher, x, weight, bias)
@@ -62,20 +67,25 @@ class Table:
         out_scale: Any = None,
         amax: Any = None,
         fast_accum: bool = False,
+        expert_rows: Any = None,
         out: Any = None,
     ) -> Any:
         """`activation(alpha * (a_scale * a) @ (b_scale * b) + beta * addend + bias)`, in one kernel.
 
         `a` and `b` are [..., K] and [K, N], or [B, M, K] and [B, K, N]. An fp8 output is multiplied by `out_scale`
         and saturates, and `amax` rises to its largest magnitude before that. What is given selects the entry.
+
+        `b` may be a packed weight, which stands for its transpose. With `expert_rows`, int32 [E] on the device, `a` is
+        [M, K] and `b` is [E, K, N]: each expert in turn takes that many rows, with its own `b_scale` and `bias`.
         """
-        arrays = a, b, bias, addend, a_scale, b_scale, out_scale, amax
+        b, packing = (b._data, b._spelling) if type(b) is PackedWeight else (b, None)
+        arrays = a, b, bias, addend, a_scale, b_scale, out_scale, amax, expert_rows
         numbers = [None if number is None else float(number) for number in (alpha, beta)]
 
         def run(*tensors: Any) -> Any:
             self._is_tensor(tensors[0])
             dtype = self._torch.dtype_named(out_dtype)
-            request = self._torch.Request(*tensors[:-1], *numbers, activation, dtype, bool(fast_accum))
+            request = self._torch.Request(*tensors[:-1], *numbers, activation, dtype, bool(fast_accum), packing)
             return self._torch.gemm(self._number, request, tensors[-1])
 
         if self._is_tensor(a):
@@ -102,6 +112,10 @@ class Table:
         batch: int = 1,
         scaling: str | None = None,
         fast_accum: bool = False,
+        weights: str = "dense",
+        group_size: int | None = None,
+        zero_points: bool = False,
+        experts: int = 0,
     ) -> Lookup:
         """What dense, aligned operands would get.
 
@@ -123,6 +137,10 @@ class Table:
                 batch=operator.index(batch),
                 scaling=scaling,
                 fast_accum=fast_accum,
+                weights=weights,
+                group_size=group_size,
+                zero_points=zero_points,
+                experts=operator.index(experts),
             )
             return index.find(card, problem)
         except InputError as error:
@@ -137,7 +155,7 @@ class Table:
         return dict(counts.most_common())
 
     def save_misses(self, path: str | os.PathLike[str]) -> None:
-        """Writes the misses as a suite for `tune bench`, with their output types, epilogues, batches and scales."""
+        """Writes the misses as a suite for `tune bench`, with a row for each whole problem."""
         text = io.StringIO()
         writer = csv.writer(text)
         writer.writerow(["group", *(field.name for field in fields(Problem)), "count"])

@@ -1,5 +1,6 @@
 """A request worked out by PyTorch's own operations, for a miss and for gradients."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch.nn import functional
 
 from tuner._formats import FP8, SCALE_BLOCK
 from tuner._problem import Problem
+from tuner.runtime._codes import unpack
+from tuner.runtime._experts import by_expert
 from tuner.runtime._request import Request
 
 _ACTIVATIONS = {
@@ -21,10 +24,16 @@ _FP8_CAPABILITY = 8, 9
 
 
 def composed(request: Request, problem: Problem) -> Any:
-    dtype = request.result_dtype
+    if not problem.experts:
+        return _rounded(_value(request, problem), request, problem)
+    value = by_expert(request, problem, lambda one: _value(one, replace(problem, m=len(one.a), experts=0)))
+    return _rounded(value, request, problem)
+
+
+def _value(request: Request, problem: Problem) -> Any:
     value = _product(request, problem)
     if not problem.is_fused:
-        return value.to(dtype)
+        return value
     value = value.float()
     if problem.scaling != "block" and request.a_scale is not None:
         value = value * request.a_scale.reshape((*request.a.shape[:-1], 1) if request.a_scale.numel() != 1 else ())
@@ -36,7 +45,11 @@ def composed(request: Request, problem: Problem) -> Any:
         value = value.add(request.addend, alpha=1 if request.beta is None else request.beta)
     if request.bias is not None:
         value = value + request.bias
-    value = _ACTIVATIONS[request.activation](value)
+    return _ACTIVATIONS[request.activation](value)
+
+
+def _rounded(value: Any, request: Request, problem: Problem) -> Any:
+    dtype = request.result_dtype
     if problem.out_dtype not in FP8:
         return value.to(dtype)
     if request.amax is not None and value.numel():
@@ -48,13 +61,13 @@ def composed(request: Request, problem: Problem) -> Any:
 
 def _product(request: Request, problem: Problem) -> Any:
     """With block scales applied, and no others."""
-    a, b = request.a, request.b
+    a, b = request.a, unpack(request.b, problem.packing).t() if problem.is_packed else request.b
     if problem.scaling == "block":
         a_scale = request.a_scale.reshape(*a.shape[:-1], len(request.b_scale)).repeat_interleave(SCALE_BLOCK, -1)
         b_scale = request.b_scale.repeat_interleave(SCALE_BLOCK, 0).repeat_interleave(SCALE_BLOCK, 1)
         return (a.float() * a_scale[..., : problem.k]) @ (b.float() * b_scale[: problem.k, : problem.n])
-    if problem.element_bytes > 1:
-        return a @ b if a.dtype == request.result_dtype else a.float() @ b.float()
+    if problem.element_bytes > 1 or problem.is_packed:
+        return a @ b if a.dtype == b.dtype == request.result_dtype else a.float() @ b.float()
     # What PyTorch's 8-bit products ask of their operands.
     quick = a.is_cuda and a.ndim == b.ndim == 2 and a.is_contiguous() and b.t().is_contiguous() and problem.m > 0
     quick = quick and not (problem.n % 16 or problem.k % 16 or a.data_ptr() % 16 or b.data_ptr() % 16)

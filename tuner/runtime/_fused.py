@@ -1,17 +1,19 @@
-"""`Table.gemm`: PyTorch products with scales, an epilogue, another output type or a batch."""
+"""`Table.gemm`: PyTorch products with scales, an epilogue, another output type, a batch, a packed weight or experts."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tuner._plan import EXTRAS, STRIDES, float_bits
+from tuner._plan import ADDRESSES, CALL_VALUES, STRIDES, float_bits
 from tuner._problem import Problem
 from tuner.runtime._composed import composed
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
-from tuner.runtime._operands import ALIGNMENT, flatten
+from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
 from tuner.runtime._request import Request, describe, operand_dtype
 from tuner.runtime._tensors import is_foreign, is_ordinary, launch
+
+_GIVEN = CALL_VALUES[len(ADDRESSES) :]
 
 
 def gemm(number: int, request: Request, out: Any) -> Any:
@@ -44,7 +46,7 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
             None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
             for x in request.tensors
         ),
-        *(request.alpha is None, request.beta is None, *request[-3:], operand_dtype(request.a.dtype)),
+        *(request.alpha is None, request.beta is None, *request[-4:], operand_dtype(request.a.dtype)),
     )
     if (known := dispatcher.routes.by_key.get(key)) is None:
         problem = describe(request)
@@ -70,35 +72,43 @@ def _as_kernels_take(request: Request, problem: Problem) -> Request:
     """Copies only what is not laid out so already."""
     a_scale, b_scale = request.a_scale, request.b_scale
     if problem.scaling == "row":
-        a_scale, b_scale = _spread(a_scale, problem.m, request.a), _spread(b_scale, problem.n, request.a)
+        a_scale = _spread(a_scale, 1, problem.m, request.a)
+        b_scale = None if problem.is_packed else _spread(b_scale, problem.experts or 1, problem.n, request.a)
     elif problem.scaling == "block":
-        a_scale, b_scale = a_scale.reshape(problem.scale_shapes[0]).t().contiguous(), b_scale.t().contiguous()
-    uneven = request.b.ndim == 2 and flatten(request.a.shape, request.a.stride(), 0) is None
-    bias, addend = (None if x is None else x.contiguous() for x in (request.bias, request.addend))
+        a_scale, b_scale = a_scale.reshape(problem.scale_shapes[0]).t().contiguous(), b_scale.mT
+    uneven = request.b.ndim < 3 and flatten(request.a.shape, request.a.stride(), 0) is None
+    sides = {"b_scale": b_scale, "bias": request.bias, "addend": request.addend, "expert_rows": request.expert_rows}
     a = request.a.contiguous() if uneven else request.a
-    return request._replace(a=a, a_scale=a_scale, b_scale=b_scale, bias=bias, addend=addend)
+    return request._replace(
+        a=a, a_scale=a_scale, **{name: x.contiguous() for name, x in sides.items() if x is not None}
+    )
 
 
-def _spread(scale: Any, count: int, beside: Any) -> Any:
+def _spread(scale: Any, rows: int, count: int, beside: Any) -> Any:
     if scale is None:
-        return beside.new_ones(count, dtype=torch.float32)
-    return scale.flatten().expand(count).contiguous()
+        return beside.new_ones((rows, count), dtype=torch.float32)
+    return scale.reshape(rows, scale.numel() // rows).expand(rows, count).contiguous()
 
 
 def _extras(request: Request) -> dict[str, int]:
     numbers = {"alpha": request.alpha, "beta": request.beta}
     values = {name: float_bits(1 if number is None else number) for name, number in numbers.items()}
-    tensors = {name: getattr(request, name) for name in EXTRAS if name not in numbers}
+    tensors = {name: getattr(request, name) for name in _GIVEN if name not in numbers}
     values |= {name: 0 if tensor is None else tensor.data_ptr() for name, tensor in tensors.items()}
-    return {name: values[name] for name in EXTRAS}
+    return {name: values[name] for name in _GIVEN}
 
 
 def _route(dispatcher: Dispatcher, request: Request, problem: Problem) -> Route:
-    a, b, batched = request.a, request.b, request.b.ndim == 3
-    left, right = (flatten(x.shape[batched:], x.stride()[batched:], x.data_ptr()) for x in (a, b))
+    a, b = request.a, request.b
+    left, right = (
+        flatten(x.shape[skip:], x.stride()[skip:], x.data_ptr())
+        for x, skip in ((a, a.ndim == b.ndim == 3), (b, b.ndim == 3))
+    )
+    right = Matrix(problem.k, problem.n, 1, problem.k, b.data_ptr()) if problem.is_packed else right
     if not (a.is_cuda and left and right and problem.batch):
         return Route()
     strides = dict(zip(STRIDES, (a.stride(0), b.stride(0)), strict=False)) if problem.batch > 1 else {}
+    strides |= {"stride_b": b.stride(0)} if problem.experts > 1 else {}
     return dispatcher.route(a.get_device(), problem, left, right, None, _extras(request) | strides)
 
 
@@ -124,8 +134,8 @@ def _op_fake(*arguments: Any) -> Any:
 
 _SCHEMA = (
     "(Tensor a, Tensor b, Tensor? bias, Tensor? addend, Tensor? a_scale, Tensor? b_scale, Tensor? out_scale, "
-    "Tensor(a!)? amax, float? alpha, float? beta, str? activation, ScalarType? out_dtype, bool fast_accum, int table) "
-    "-> Tensor"
+    "Tensor(a!)? amax, Tensor? expert_rows, float? alpha, float? beta, str? activation, ScalarType? out_dtype, "
+    "bool fast_accum, str? packing, int table) -> Tensor"
 )
 _op = torch.library.custom_op("gemm_tuner::gemm", _op_eager, mutates_args=("amax",), schema=_SCHEMA)
 _op.register_fake(_op_fake)

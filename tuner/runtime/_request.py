@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tuner._errors import InputError
 from tuner._formats import ACTIVATIONS, FP8, SCALE_BLOCK, parse_dtype
+from tuner._packing import Packing
 from tuner._problem import Problem, make_problem
 from tuner._support import why_unsupported
 
@@ -33,17 +34,19 @@ def operand_dtype(dtype: Any) -> str | None:
     return "tf32" if (settings.allow_tf32 if precision is None else precision == "tf32") else "fp32"
 
 
-def dtype_named(dtype: Any) -> Any:
+def dtype_named(dtype: Any, argument: str = "out_dtype") -> Any:
     """A torch.dtype, from one or from a name such as `e4m3`."""
     if dtype is None or isinstance(dtype, torch.dtype):
         return dtype
     try:
         return TORCH_DTYPES[parse_dtype(str(dtype))]
     except (InputError, KeyError):
-        raise TypeError(f"out_dtype is {dtype!r:.40}. Use one of {', '.join(TORCH_DTYPES)}.") from None
+        raise TypeError(f"{argument} is {dtype!r:.40}. Use one of {', '.join(TORCH_DTYPES)}.") from None
 
 
 class Request(NamedTuple):
+    """With `packing`, the spelling of one, `b` is that weight's bytes."""
+
     a: Any
     b: Any
     bias: Any = None
@@ -52,15 +55,17 @@ class Request(NamedTuple):
     b_scale: Any = None
     out_scale: Any = None
     amax: Any = None
+    expert_rows: Any = None
     alpha: float | None = None
     beta: float | None = None
     activation: str | None = None
     out_dtype: Any = None
     fast_accum: bool = False
+    packing: str | None = None
 
     @property
     def tensors(self) -> tuple[Any, ...]:
-        return self[:8]
+        return self[:9]
 
     @property
     def terms(self) -> list[str]:
@@ -72,14 +77,21 @@ class Request(NamedTuple):
         return self.a_scale is not None or self.b_scale is not None
 
     @property
+    def b_shape(self) -> tuple[int, ...]:
+        if self.packing is None:
+            return tuple(self.b.shape)
+        n, k = self.packing.split()[:2]
+        return int(k), int(n)
+
+    @property
     def result_shape(self) -> tuple[int, ...]:
-        return *self.a.shape[:-1], self.b.shape[-1] // (2 if self.activation == "gated_silu" else 1)
+        return *self.a.shape[:-1], self.b_shape[-1] // (2 if self.activation == "gated_silu" else 1)
 
     @property
     def result_dtype(self) -> Any:
         if self.out_dtype is not None or self.a.element_size() > 1:
             return self.out_dtype or self.a.dtype
-        exact = self.a.dtype == torch.int8 and not (self.is_scaled or self.terms)
+        exact = self.a.dtype == torch.int8 and not (self.is_scaled or self.terms or self.packing)
         return torch.int32 if exact else torch.bfloat16
 
 
@@ -94,18 +106,19 @@ def describe(request: Request) -> Problem:
         if value.device != a.device:
             raise ValueError(f"a is on {a.device} and {name} is on {value.device}. Put them on one device.")
     dtype, out_dtype = operand_dtype(a.dtype), DTYPES.get(request.result_dtype)
-    if a.dtype != b.dtype:
+    packing = Packing.from_spelling(request.packing) if request.packing else None
+    if packing and dtype != packing.dtype:
+        raise TypeError(f"a is {a.dtype}, and the weight was packed for {packing.dtype}. Pack it with a's dtype.")
+    if not packing and a.dtype != b.dtype:
         raise TypeError(f"a is {a.dtype} and b is {b.dtype}. Give them one dtype.")
     if dtype is None or out_dtype is None:
         known = ", ".join(map(str, DTYPES))
         raise TypeError(f"gemm does not turn {a.dtype} into {request.result_dtype}. Its types are {known}.")
-    batched = a.ndim == b.ndim == 3 and len(a) == len(b)
-    if not (batched or (a.ndim and b.ndim == 2)) or a.shape[-1] != b.shape[-2]:
-        shapes = f"a is {list(a.shape)} and b is {list(b.shape)}"
-        raise ValueError(f"{shapes}. They must be [..., K] and [K, N], or [B, M, K] and [B, K, N].")
+    _check_shapes(request)
+    batched = a.ndim == b.ndim == 3
     if request.activation not in (None, *ACTIVATIONS):
         raise ValueError(f"The activation {request.activation!r} is not known. Use one of {', '.join(ACTIVATIONS)}.")
-    sizes = math.prod(a.shape[batched:-1]), b.shape[-1], b.shape[-2]
+    sizes = math.prod(a.shape[batched:-1]), request.b_shape[-1], request.b_shape[-2]
     problem = make_problem(
         sizes,
         dtype,
@@ -114,15 +127,38 @@ def describe(request: Request) -> Problem:
         batch=len(a) if batched else 1,
         scaling="tensor" if request.is_scaled else None,
         fast_accum=request.fast_accum,
+        weights=packing.weights if packing else "dense",
+        experts=0 if request.expert_rows is None else len(b),
     )
+    problem = replace(problem, group_size=packing.group_size, zero_points=packing.zero_points) if packing else problem
     problem = replace(problem, scaling=_scaling(request, problem)) if request.is_scaled else problem
     if problem.is_gated and problem.n % 2:
         raise ValueError(f"gated_silu needs as many gate columns as up columns, and b has {problem.n} in all.")
     # PyTorch serves the sizes that no kernel takes.
-    if reason := why_unsupported(replace(problem, n=SCALE_BLOCK, batch=min(problem.batch, 2))):
+    usual: dict[str, Any] = {
+        "n": SCALE_BLOCK,
+        "k": SCALE_BLOCK,
+        "batch": min(problem.batch, 2),
+        "experts": min(problem.experts, 2),
+    }
+    if reason := why_unsupported(replace(problem, **usual)):
         raise ValueError(reason)
     _check_sides(request, problem)
     return problem
+
+
+def _check_shapes(request: Request) -> None:
+    a, b, counts = list(request.a.shape), list(request.b_shape), request.expert_rows
+    if counts is not None:
+        if counts.dtype != torch.int32:
+            raise TypeError(f"expert_rows is {counts.dtype}. It must be torch.int32.")
+        if (len(a), len(b)) != (2, 3) or a[1] != b[1] or list(counts.shape) != b[:1] or not b[0]:
+            shapes = f"a is {a}, b is {b} and expert_rows is {list(counts.shape)}"
+            raise ValueError(f"{shapes}. They must be [M, K], [E, K, N] and [E], with at least one expert.")
+    elif request.packing and a[-1:] != b[:1]:
+        raise ValueError(f"a is {a} and the packed weight is {b[::-1]}. They must be [..., K] and [N, K].")
+    elif not ((len(a) == len(b) == 3 and a[0] == b[0]) or (a and len(b) == 2)) or a[-1] != b[-2]:
+        raise ValueError(f"a is {a} and b is {b}. They must be [..., K] and [K, N], or [B, M, K] and [B, K, N].")
 
 
 def _scaling(request: Request, problem: Problem) -> str:
@@ -131,25 +167,35 @@ def _scaling(request: Request, problem: Problem) -> str:
     for name, scale in zip(("a_scale", "b_scale"), scales, strict=True):
         if scale is not None and scale.dtype != torch.float32:
             raise TypeError(f"{name} is {scale.dtype}. Scales are torch.float32.")
-    single = [scale is None or scale.numel() == 1 for scale in scales]
+    a_shape, b_shape = (() if scale is None else tuple(scale.shape) for scale in scales)
+    if request.b_scale is not None and problem.is_packed:
+        raise ValueError("A packed weight holds its own scales. Leave out b_scale.")
+    if request.b_scale is not None and problem.experts:
+        if b_shape[:1] != (problem.experts,):
+            raise ValueError(f"b_scale is {list(b_shape)}. Each of the {problem.experts} experts needs its own.")
+        b_shape = b_shape[1:]
+    single = [math.prod(shape) == 1 for shape in (a_shape, b_shape)]
     if all(single):
         return "tensor"
-    a_shape, b_shape = (() if scale is None else tuple(scale.shape) for scale in scales)
     rows, (m, n) = tuple(request.a.shape[:-1]), (problem.m, problem.n)
     if (single[0] or a_shape in ((m,), (m, 1), (*rows, 1))) and (single[1] or b_shape in ((n,), (1, n))):
         return "row"
+    if problem.is_packed:
+        raise ValueError(f"a_scale is {list(a_shape)}. With a packed weight, give one value or {[m, 1]}.")
     a_blocks, b_blocks = replace(problem, scaling="block").scale_shapes
     if a_shape in (a_blocks, (*rows, a_blocks[1])) and b_shape == b_blocks:
         return "block"
     raise ValueError(
-        f"a_scale is {list(a_shape)} and b_scale is {list(b_shape)}. Give one value each; or {[m, 1]} and {[1, n]} "
+        f"a_scale is {list(a_shape)} and {'each ' * bool(problem.experts)}b_scale is {list(b_shape)}. "
+        f"Give one value each; or {[m, 1]} and {[1, n]} "
         f"for rows; or {list(a_blocks)} and {list(b_blocks)} for blocks, transposing a weight's scales as you do it."
     )
 
 
 def _check_sides(request: Request, problem: Problem) -> None:
     side = TORCH_DTYPES[problem.side_dtype]
-    for name, tensor, shape in (("bias", request.bias, (problem.n,)), ("addend", request.addend, request.result_shape)):
+    bias_shape = (problem.experts, problem.n) if problem.experts else (problem.n,)
+    for name, tensor, shape in (("bias", request.bias, bias_shape), ("addend", request.addend, request.result_shape)):
         if tensor is not None and tensor.dtype != side:
             raise TypeError(f"{name} is {tensor.dtype}. With a {request.result_dtype} output it must be {side}.")
         if tensor is not None and tuple(tensor.shape) != shape:

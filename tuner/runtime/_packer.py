@@ -1,0 +1,133 @@
+"""Checks a weight's plain parts, and packs them. Whatever could not be multiplied as given is refused."""
+
+import math
+from typing import Any
+
+import torch
+
+from tuner._formats import GROUP_SIZES, SPARSE
+from tuner._packing import USUAL_POSITIONS, Packing
+from tuner.runtime._codes import FLOATS, assemble, encode_codes, join_fields
+from tuner.runtime._request import DTYPES, dtype_named
+from tuner.runtime._weights import require_kernel
+
+_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
+_LARGEST_CODE = {"int4": 15, "int8": 255, "e4m3": 448}
+
+
+def require_tensors(**tensors: Any) -> None:
+    """On one device. Those after the second may be None."""
+    first, *_ = tensors
+    for index, (name, tensor) in enumerate(tensors.items()):
+        if tensor is None and index > 1:
+            continue
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"{name} is a {type(tensor).__name__}. Give a PyTorch tensor.")
+        if tensor.device != tensors[first].device:
+            raise ValueError(f"{first} is on {tensors[first].device} and {name} is on {tensor.device}. Move one.")
+
+
+def first_place(faults: Any) -> list[int] | None:
+    flat = faults.flatten()
+    if not flat.any():
+        return None
+    return [int(index) for index in torch.unravel_index(flat.to(torch.uint8).argmax(), faults.shape)]
+
+
+def pack_codes(codes: Any, scales: Any, zeros: Any, bits: int, group_size: int | None, dtype: Any) -> Any:
+    require_tensors(codes=codes, scales=scales, zero_points=zeros)
+    if codes.ndim != 2:
+        raise ValueError(f"codes is {list(codes.shape)}. It must be [N, K].")
+    if codes.dtype not in (*_INTEGERS, torch.float8_e4m3fn) or (zeros is not None and zeros.dtype not in _INTEGERS):
+        given = f"codes is {codes.dtype}" + ("" if zeros is None else f" and zero_points is {zeros.dtype}")
+        raise TypeError(f"{given}. Give integers, or codes in torch.float8_e4m3fn.")
+    if not scales.is_floating_point():
+        raise TypeError(f"scales is {scales.dtype}. Give floats.")
+    if bits not in (4, 8):
+        raise ValueError(f"No kernel takes codes of {bits} bits. Use 4 or 8.")
+    activations = dtype_named(dtype, "dtype") or (scales.dtype if scales.element_size() == 2 else torch.bfloat16)
+    (n, k), given_size = codes.shape, _group_size(codes, scales, zeros, group_size)
+    weights = f"int{bits}" if codes.dtype in _INTEGERS else "e4m3"
+    kernel_size = math.gcd(given_size, GROUP_SIZES[0])
+    packing = Packing(n, k, DTYPES.get(activations, "fp64"), weights, kernel_size, zeros is not None)
+    require_kernel(packing)
+
+    lines = [_stored_scales(scales.detach().reshape(n, -1), packing)]
+    if weights == "e4m3":
+        stored = codes.detach().view(torch.uint8)
+        if place := first_place(stored & 0x7F == 0x7F):
+            raise ValueError(f"codes{place} is NaN. Every code must be a number.")
+    else:
+        offset = _offset(codes, zeros, bits)
+        stored = (codes.to(torch.int16) + offset).to(torch.uint8)
+        lines += [] if zeros is None else [zeros.reshape(n, -1).to(torch.int16) + offset]
+    side = torch.stack(lines, -1).repeat_interleave(given_size // kernel_size, 1)
+    return assemble(packing, encode_codes(stored, packing), side.flatten(1))
+
+
+def _group_size(codes: Any, scales: Any, zeros: Any, stated: int | None) -> int:
+    """A last group that is short would pass for groups of some other size, so only a safe one is inferred."""
+    (n, k), groups = codes.shape, math.prod(scales.shape[1:])
+    if stated is not None and (stated < 1 or k % stated):
+        raise ValueError(f"The group size {stated} does not divide K, which is {k}. Pad K, or use smaller groups.")
+    size = stated or k // max(groups, 1)
+    if scales.ndim not in (1, 2) or len(scales) != n or groups * size != k:
+        wanted = f"[{n}, {k // stated}]" if stated else f"[{n}, groups], where the groups divide K"
+        raise ValueError(f"scales is {list(scales.shape)}, and codes is [{n}, {k}]. The scales must be {wanted}.")
+    if zeros is not None and zeros.shape != scales.shape:
+        raise ValueError(f"zero_points is {list(zeros.shape)}. It must be {list(scales.shape)}, as the scales are.")
+    if size % GROUP_SIZES[-1]:
+        raise ValueError(f"The groups are {size} long. Kernels need a multiple of {GROUP_SIZES[-1]} that divides K.")
+    if not stated and groups > 1 and size.bit_count() != 1:
+        raise ValueError(f"{groups} scales in a row of {k} would mean groups of {size}. If so, pass group_size={size}.")
+    return int(size)
+
+
+def _stored_scales(scales: Any, packing: Packing) -> Any:
+    """As bits. Where widening could overflow, it might do so in one kernel and not in the next."""
+    stored = scales.to(FLOATS[packing.scale_dtype])
+    too_large = ~(stored * (_LARGEST_CODE[packing.weights] if packing.dtype == "bf16" else 1)).isfinite()
+    if place := first_place(too_large | ((stored == 0) & (scales != 0))):
+        raise ValueError(
+            f"scales{place} is {scales[tuple(place)].item():g}, which is out of range for {packing.scale_dtype} "
+            "weights. Move a factor into alpha or the activations."
+        )
+    return stored.view(torch.int16)
+
+
+def _offset(codes: Any, zeros: Any, bits: int) -> int:
+    """What makes the codes, and the zero points with them, unsigned."""
+    half, parts = 1 << bits - 1, {"codes": codes} | ({} if zeros is None else {"zero_points": zeros})
+    signed = zeros is None or any(part.min().item() < 0 for part in parts.values())
+    least, most = (-half, half - 1) if signed else (0, 2 * half - 1)
+    for name, part in parts.items():
+        if not least <= part.min().item() <= part.max().item() <= most:
+            place = first_place((part.long() < least) | (part.long() > most)) or []
+            remedy = "Check bits" + (", or give the zero points of unsigned codes." if zeros is None else ".")
+            raise ValueError(f"{name}{place} is {part[tuple(place)].item()}, outside {least} to {most}. {remedy}")
+    return -least
+
+
+def pack_sparse(weight: Any) -> Any:
+    require_tensors(weight=weight)
+    if weight.dtype not in FLOATS.values():
+        raise TypeError(f"The weight is {weight.dtype}. 2:4 takes torch.bfloat16 or torch.float16.")
+    if weight.ndim != 2:
+        raise ValueError(f"The weight is {list(weight.shape)}. It must be [N, K].")
+    n, k = weight.shape
+    packing = Packing(n, k, DTYPES[weight.dtype], SPARSE, 0, False)
+    require_kernel(packing)
+    fours = weight.detach().reshape(n, k // 4, 4)
+    used = fours != 0
+    counts = used.sum(-1, dtype=torch.uint8)
+    if place := first_place(counts > 2):
+        row, start = place[0], 4 * place[1]
+        raise ValueError(
+            f"The weight is not 2:4. It first fails at row {row}, columns {start} to {start + 3}, which hold "
+            f"{int(counts[tuple(place)])} values that are not zero. Prune each four along K to two."
+        )
+    # Zeros make up the two, the earliest first.
+    kept = used | ((~used).cumsum(-1, dtype=torch.uint8) <= 2 - counts.unsqueeze(-1))
+    places = torch.arange(4, dtype=torch.uint8, device=weight.device).expand_as(fours)[kept].view(n, -1)
+    positions = join_fields(places, 2).view(torch.int16) ^ USUAL_POSITIONS
+    return assemble(packing, fours[kept].view(torch.uint8), positions)

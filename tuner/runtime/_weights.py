@@ -1,0 +1,107 @@
+"""Packed weights, and the functions that make them. They need PyTorch, which is imported only when one is called."""
+
+from typing import Any
+
+from tuner._errors import InputError
+from tuner._packing import HEADER_BYTES, Packing
+from tuner._problem import make_problem
+from tuner._support import why_unsupported
+
+
+class PackedWeight:
+    """A quantised or 2:4 weight of a linear layer, which serves every M.
+
+    `data` is all of it, as one tensor of bytes. Save that in any way, and give it to this class to open it again.
+    """
+
+    def __init__(self, data: Any) -> None:
+        import torch
+
+        if not isinstance(data, torch.Tensor) or data.dtype != torch.uint8 or data.ndim != 1:
+            raise TypeError("A PackedWeight opens the `data` of another, a flat uint8 tensor. To make one, use pack.")
+        try:
+            packing = Packing.from_header(bytes(data[:HEADER_BYTES].tolist()))
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        require_kernel(packing)
+        if len(data) != packing.size_bytes:
+            raise ValueError(
+                f"This packed weight has {len(data):,} bytes, and its header calls for {packing.size_bytes:,}. "
+                "Copy or pack it again."
+            )
+        aligned = data.is_contiguous() and data.data_ptr() % 16 == 0
+        self._data = data.detach() if aligned else data.detach().clone(memory_format=torch.contiguous_format)
+        self._packing, self._spelling = packing, packing.spelling
+
+    @property
+    def data(self) -> Any:
+        return self._data
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """[N, K]."""
+        return self._packing.n, self._packing.k
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its part of a problem, as `Table.lookup` takes it and `tune gemm` spells it."""
+        return {name: getattr(self._packing, name) for name in ("dtype", "weights", "group_size", "zero_points")}
+
+    def to(self, device: Any) -> "PackedWeight":
+        return PackedWeight(self._data.to(device=device))
+
+    def unpack(self) -> Any:
+        """The dense [N, K] weight that kernels multiply by: in the activations' type, or float32 for 8-bit ones."""
+        from tuner.runtime._codes import unpack
+
+        return unpack(self._data, self._packing)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"PackedWeight({list(self.shape)}, {options}, device={str(self._data.device)!r})"
+
+
+def require_kernel(packing: Packing) -> None:
+    if not (packing.n and packing.k):
+        raise ValueError(f"The weight is [{packing.n}, {packing.k}]. An empty one cannot be packed.")
+    form = {"weights": packing.weights, "group_size": packing.group_size, "zero_points": packing.zero_points}
+    problem = make_problem((1, packing.n, packing.k), packing.dtype, **form)  # type: ignore[arg-type]
+    if reason := why_unsupported(problem) or (problem.packing != packing and "Its header is damaged. Pack it again."):
+        raise ValueError(reason)
+
+
+def pack(
+    codes: Any, scales: Any, zero_points: Any = None, *, bits: int = 4, group_size: int | None = None, dtype: Any = None
+) -> PackedWeight:
+    """The weight `(codes - zero_points) * scales`, for activations of `dtype`, which is the scales' unless given.
+
+    `codes` is [N, K], of integers that fit `bits` or of float8_e4m3fn. The others are [N, groups], or [N].
+    """
+    from tuner.runtime._packer import pack_codes
+
+    return PackedWeight(pack_codes(codes, scales, zero_points, bits, group_size, dtype))
+
+
+def pack_gptq(
+    qweight: Any,
+    scales: Any,
+    qzeros: Any,
+    g_idx: Any = None,
+    *,
+    bits: int = 4,
+    group_size: int | None = None,
+    dtype: Any = None,
+    checkpoint_format: str = "gptq",
+) -> PackedWeight:
+    """From a GPTQ layer's tensors. Zero points that all lie in the middle, as a symmetric model's do, are left out."""
+    from tuner.runtime._gptq import read_layer
+
+    layer, group_size = read_layer(qweight, scales, qzeros, g_idx, bits, group_size, checkpoint_format)
+    return pack(*layer, bits=bits, group_size=group_size, dtype=dtype)
+
+
+def compress(weight: Any) -> PackedWeight:
+    """From a bf16 or fp16 [N, K] in which each four along K have at least two zeros."""
+    from tuner.runtime._packer import pack_sparse
+
+    return PackedWeight(pack_sparse(weight))
