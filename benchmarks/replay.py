@@ -68,7 +68,7 @@ def recordings(database: Path, arch: str) -> Iterator[Recording]:
             others = nearest([key for key in history.keys if key[1] != problem], history.trials, gpu, problem)
             yield Recording(
                 problem,
-                [point(*candidate) for candidate in recorded],
+                [point(*candidate, problem) for candidate in recorded],
                 [times_us[candidate.config] for candidate in recorded],
                 len(valid),
                 precedents(others, gpu, problem),

@@ -110,8 +110,46 @@ def test_an_epilogue_has_one_name_however_it_is_written(text, name):
         ({"dtype": "fp8", "scaling": "row", "batch": 2}, "Use tensor scaling, or no batch"),
         ({"dtype": "fp8"}, "e4m3 needs sm_89.*sm_80. Use int8 or bf16"),
         ({"out_dtype": "e5m2"}, "Storing fp8 needs sm_89.*Store bf16"),
+        ({"group_size": 32}, "for quantised weights"),
+        ({"weights": "int4", "group_size": 64}, "group size 64 does not divide K, which is 8"),
+        ({"weights": "int4", "group_size": 96}, "No kernel has groups of 96"),
+        ({"weights": "int8", "dtype": "int8"}, "take no int8 activations. Use bf16 or fp16"),
+        ({"weights": "2:4"}, "Pad K to 16"),
+        ({"experts": 2000}, "up to 1,024 experts"),
+        ({"experts": 2, "dtype": "int8"}, "Experts take bf16"),
+        ({"experts": 2, "layout": "tn"}, "Experts take the layout nt"),
+        ({"experts": 2, "dtype": "fp8"}, "multiple of 16"),
+        ({"experts": 2}, "experts need sm_90.*Make a call for each"),
     ],
 )
 def test_what_no_kernel_does_is_refused_with_the_nearest_thing_that_works(change, words):
     with pytest.raises(UnsupportedError, match=words):
         require_supported(make_problem((8, 24, 8), **change), typical_gpu("sm_80"))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"layout": "nn"}, "the layout nt"),
+        ({"experts": 4}, "no batch or experts"),
+        ({"weights": "fp8", "zero_points": True}, "for integer weights"),
+        ({"dtype": "fp8", "scaling": "block"}, "Use tensor or row scaling"),
+        ({"dtype": "int8", "group_size": 64}, "On sm_80, 8-bit activations need groups of 128"),
+        ({"weights": "sparse"}, "2:4 need sm_90"),
+    ],
+)
+def test_what_no_packed_weight_does_is_refused(change, words):
+    with pytest.raises(UnsupportedError, match=words):
+        require_supported(make_problem((8, 24, 256), **{"weights": "int4"} | change), typical_gpu("sm_80"))
+
+
+def test_experts_are_tuned_on_one_fixed_draw_and_only_the_busy_ones_count():
+    problem = make_problem((6, 32, 64), experts=8)
+    assert problem.expert_rows == (1, 1, 1, 1, 0, 1, 0, 1)
+    assert problem.stand_in == make_problem((1, 32, 64), batch=6)
+    assert problem.moved_bytes == sum(problem.stand_in.operand_bytes) + 4 * 8
+
+
+@pytest.mark.parametrize(("dtype", "dense"), [("fp16", "fp16"), ("int8", "bf16"), ("e4m3", "bf16")])
+def test_a_packed_weights_stand_in_is_dense_and_16_bits_wide(dtype, dense):
+    assert make_problem((4, 8, 192), dtype, weights="int4").stand_in == make_problem((4, 8, 192), dense)

@@ -14,6 +14,9 @@ SIDE_ROWS = 8
 # The K that one word of a 2:4 weight's positions covers, and what each word is XORed with, so that zeros are valid.
 SPARSE_SPAN = 16
 USUAL_POSITIONS = 0x4444
+# Kernels widen to bf16 this many powers of two too small, and make that up in the sum. It limits the scales' range.
+BF16_SHORTFALL = 32
+BF16_SCALES = 2.0**-64, 2.0**24
 
 # The header numbers them as gemm_tuner.h does.
 _DTYPES = {"bf16": 0, "fp16": 1, "e4m3": 2, "int8": 4}

@@ -1,12 +1,15 @@
-// Adds up the patches of SPLIT blocks of a cluster, each of which has PATCHES in each of WARPS warps (sm_90).
+// Adds up the patches of SPLIT teams of a cluster, each of which has PATCHES in each of WARPS warps (sm_90).
+// A block has TEAMS of them, each with whole warpgroups, and with shared memory TEAM_BYTES on from the last.
 // Every patch has an owner, to whose shared memory the others send theirs. The sum is in rank order.
-template <int SPLIT, int WARPS, int PATCHES> struct ClusterSum {
+template <int SPLIT, int WARPS, int PATCHES, int TEAMS, int TEAM_BYTES> struct ClusterSum {
   static constexpr int LETTER_BYTES = 32 * 16, LETTERS = SPLIT - 1;
   static constexpr int INBOX_BYTES = (WARPS * PATCHES + SPLIT - 1) / SPLIT * LETTERS * LETTER_BYTES;
+  static constexpr bool ONE_BLOCK = SPLIT == TEAMS;  // st.async is illegal outside a cluster
   u32 inbox, barrier;
-  u32 share, first_rank;  // this block is number `share` of the SPLIT whose ranks start at `first_rank`
+  u32 share, first_rank;  // this team is number `share` of the SPLIT whose blocks' ranks start at `first_rank`
 
-  static DEVICE u32 number(int patch) { return threadIdx.x / 32 * PATCHES + patch; }
+  static DEVICE u32 warp() { return TEAMS > 1 ? threadIdx.x / 32 % ((WARPS + 3) / 4 * 4) : threadIdx.x / 32; }
+  static DEVICE u32 number(int patch) { return warp() * PATCHES + patch; }
   static DEVICE u32 owner(int patch) { return number(patch) % SPLIT; }
   DEVICE u32 letter(int patch, u32 index) const {
     return inbox + ((number(patch % SPLIT) / SPLIT + patch / SPLIT) * LETTERS + index) * LETTER_BYTES + threadIdx.x % 32 * 16;
@@ -22,18 +25,25 @@ template <int SPLIT, int WARPS, int PATCHES> struct ClusterSum {
 #pragma unroll
     for (int first = 0; first < SPLIT && first < PATCHES; ++first) {
       if (owner(first) == share) continue;
-      const u32 rank = first_rank + owner(first), to = peer_address(letter(first, share - (share > owner(first))), rank);
+      const u32 rank = first_rank + owner(first) / TEAMS, across = (owner(first) % TEAMS - share % TEAMS) * TEAM_BYTES;
+      const u32 local = letter(first, share - (share > owner(first))) + across, to = ONE_BLOCK ? local : peer_address(local, rank);
 #pragma unroll
       for (int patch = first; patch < PATCHES; patch += SPLIT) {
         const Quad v = Patches::of(acc, patch);
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
-                     :: "r"(to + patch / SPLIT * LETTERS * LETTER_BYTES), "r"(peer_address(barrier, rank)),
-                        ACCUMULATOR(v.x), ACCUMULATOR(v.y), ACCUMULATOR(v.z), ACCUMULATOR(v.w) : "memory");
+#define STORE(instruction) \
+  asm volatile(instruction :: "r"(to + patch / SPLIT * LETTERS * LETTER_BYTES), "r"(ONE_BLOCK ? 0 : peer_address(barrier + across, rank)), \
+               ACCUMULATOR(v.x), ACCUMULATOR(v.y), ACCUMULATOR(v.z), ACCUMULATOR(v.w) : "memory")
+        if constexpr (ONE_BLOCK) STORE("st.shared.v4.b32 [%0], {%2, %3, %4, %5};");
+        else STORE("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];");
+#undef STORE
       }
     }
   }
 
-  DEVICE void await_letters() const { barrier_wait(barrier, 0); }
+  DEVICE void await_letters() const {
+    if constexpr (ONE_BLOCK) asm volatile("bar.sync 1, %0;" :: "n"(32 * WARPS * TEAMS) : "memory");
+    else barrier_wait(barrier, 0);
+  }
 
   DEVICE Quad total(int patch, Quad own) const {
     if constexpr (SPLIT == 1) return own;

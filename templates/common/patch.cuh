@@ -27,6 +27,10 @@ template <bool SWAPPED> struct Patch {
   }
 
   static DEVICE Rounded finish(Epilogue& epilogue, const Output& c, int m, int n, int patch, Quad sums) {
+//% if packed and shortfall
+    constexpr float GAIN = 0x1p{{ shortfall }}f;  // the weight was widened this much too small
+    sums = {sums.x * GAIN, sums.y * GAIN, sums.z * GAIN, sums.w * GAIN};
+//% endif
     if constexpr (!FUSED) {
       return round(sums);
     } else {

@@ -29,61 +29,68 @@ DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) { return logic<0xEA>(word,
 DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 bits) { return logic<0x6A>(word, mask, bits); }
 
 //% if element_bytes == 2
-// Pairs of 16-bit floats. In MAGIC's binade the last place is 1, so an integer set in its low bits is added to it.
-constexpr bool BRAIN = {{ (in_type == "bf16") | int }};
-constexpr u32 SIGNS = 0x80008000, ONES = BRAIN ? 0x3F803F80 : 0x3C003C00, MAGIC = BRAIN ? 0x43004300 : 0x64006400;
+// Pairs of 16-bit floats. Their arithmetic is the slowest part of widening, and takes turns with the tensor cores.
+constexpr u32 BOTH = 0x00010001, SIGNS = 0x8000 * BOTH, FIELD = ((1 << CODE_BITS) - 1) * BOTH;
 
 DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
   asm("fma.rn.{{ in_type }}x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
 }
-DEVICE u32 add_pair(u32 a, u32 b) { return fma_pair(a, ONES, b); }
 DEVICE u32 multiply_pair(u32 a, u32 b) { return fma_pair(a, b, SIGNS); }
+DEVICE u32 power_of_two(int exponent) { return ({{ "127 + exponent << 7" if in_type == "bf16" else "15 + exponent << 10" }}) * BOTH; }
 
 // For one row and group. It takes the scale and the zero point in both halves of a word, and gives the `index`th
-// register of a word of codes. Only the product with the scale is rounded.
+// register of a word of codes, times 2^-SHORTFALL. Only the product with the scale is rounded.
+// Odd nibbles are used where they lie, which spares a shift, so each of a byte's PLACES has constants of its own.
 struct Widener {
-  u32 scale, offset;
-//% if weights == "int4"
-  // Odd nibbles are used where they lie, which spares a shift. In fp16 they add 16 times their value to MAGIC.
-  // In bf16 they are subnormals, which the largest factor turns into quarters.
-  u32 odd_scale, odd_offset;
-
-  DEVICE Widener(u32 scale, u32 zero)
-      : scale(scale), offset(SIGNS | MAGIC | (ZERO_POINTS ? zero : 0x00080008)), odd_scale(BRAIN ? multiply_pair(scale, 0x40804080) : scale) {
-    if constexpr (BRAIN) odd_offset = ZERO_POINTS ? fma_pair(offset, 0x3E803E80, 0x42004200) : 0xC000C000;  // -zero / 4
-    else odd_offset = 0xD400D400 | (ZERO_POINTS ? zero : 0x00080008) << 4;                                   // -(64 + zero)
-  }
-
-  DEVICE u32 operator()(u32 word, int index) const {
-    word >>= index / 2 * 8;
-    if (index % 2 == 0) return multiply_pair(add_pair(mask_and_set(word, 0x000F000F, MAGIC), offset), scale);
-    const u32 odd = BRAIN ? word & 0x00F000F0 : mask_and_set(word, 0x00F000F0, MAGIC);
-    return multiply_pair(fma_pair(odd, BRAIN ? 0x7F007F00 : 0x2C002C00, odd_offset), odd_scale);
-  }
-//% else
+  static constexpr int PLACES = 8 / CODE_BITS, SHORTFALL = {{ shortfall }};
+  u32 scales[PLACES], offsets[PLACES];
 //% if weights == "e4m3"
 
   // Moved into place, the fields make the right number times a power of two, subnormals included.
-  DEVICE Widener(u32 scale, u32) : scale(scale), offset(BRAIN ? 0x7B807B80 : 0x5C005C00) {}
-  DEVICE u32 exact(u32 word) const {
-    return multiply_pair(mask_and_set(word << 8, SIGNS, (word & 0x007F007F) << (BRAIN ? 4 : 7)), offset);
+  static constexpr int SHIFT = {{ 4 if in_type == "bf16" else 7 }};
+  DEVICE Widener(u32 scale, u32) : scales{SHORTFALL ? multiply_pair(scale, power_of_two(120 - SHORTFALL)) : scale} {}
+
+  DEVICE u32 widen(u32 word, int) const {
+    const u32 small = mask_and_set(word << 8, SIGNS, (word & 0x7F * BOTH) << SHIFT);
+    return multiply_pair(SHORTFALL ? small : multiply_pair(small, power_of_two(8)), scales[0]);
   }
 //% elif in_type == "bf16"
 
-  // The low bytes, less 128. bf16 has room for seven bits; the eighth chooses between taking away 128 and 256.
-  static DEVICE u32 centred(u32 word) {
-    return add_pair(mask_and_set(word, 0x007F007F, MAGIC), mask_and_flip(word, 0x00800080, SIGNS | MAGIC | 0x00800080));
+  // A byte read as bf16 is that many times 2^-133. The middle code is a power of two, so its product with the scale
+  // is exact, and one instruction does everything. Any other zero point must be taken away first.
+  DEVICE Widener(u32 scale, u32 zero) {
+#pragma unroll
+    for (int place = 0; place < PLACES; ++place) {
+      scales[place] = multiply_pair(scale, power_of_two((ZERO_POINTS ? 6 : 133) - 4 * place - SHORTFALL));
+      offsets[place] = ZERO_POINTS ? multiply_pair(zero << 4 * place, SIGNS | power_of_two(127))
+                       : place     ? offsets[0] : multiply_pair(scale, SIGNS | power_of_two(CODE_BITS - 1 - SHORTFALL));
+    }
   }
-  DEVICE Widener(u32 scale, u32 zero) : scale(scale), offset(centred(zero) ^ SIGNS) {}
-  DEVICE u32 exact(u32 word) const { return ZERO_POINTS ? add_pair(centred(word), offset) : centred(word); }
+
+  DEVICE u32 widen(u32 word, int place) const {
+    const u32 codes = word & FIELD << 4 * place;
+    if constexpr (ZERO_POINTS) return multiply_pair(fma_pair(codes, power_of_two(127), offsets[place]), scales[place]);
+    else return fma_pair(codes, scales[place], offsets[place]);
+  }
 //% else
 
-  DEVICE Widener(u32 scale, u32 zero) : scale(scale), offset(SIGNS | MAGIC | (ZERO_POINTS ? zero : 0x00800080)) {}
-  DEVICE u32 exact(u32 word) const { return add_pair(mask_and_set(word, 0x00FF00FF, MAGIC), offset); }
+  // The last place of 1024 is 1, so an integer set in its low bits is added to it.
+  DEVICE Widener(u32 scale, u32 zero) {
+#pragma unroll
+    for (int place = 0; place < PLACES; ++place) {
+      scales[place] = scale;
+      offsets[place] = SIGNS | power_of_two(10 - 4 * place) | (ZERO_POINTS ? zero : BOTH << CODE_BITS - 1) << 4 * place;
+    }
+  }
+
+  DEVICE u32 widen(u32 word, int place) const {
+    const u32 raised = mask_and_set(word, FIELD << 4 * place, power_of_two(10));
+    return multiply_pair(fma_pair(raised, power_of_two(-4 * place), offsets[place]), scales[place]);
+  }
 //% endif
-  DEVICE u32 operator()(u32 word, int index) const { return multiply_pair(exact(word >> 8 * index), scale); }
-//% endif
+
+  DEVICE u32 operator()(u32 word, int index) const { return widen(word >> index / PLACES * 8, index % PLACES); }
 };
 //% else
 // Four bits are padded to eight, exactly. The scale cannot go with them, so `factor` multiplies each group's sum.

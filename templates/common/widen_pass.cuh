@@ -17,7 +17,8 @@ widen_weight(const u8* data, int N, int K, uint4* to, int pitch EXTRA_PARAMETERS
     const uint4 codes = *weight.piece(n, k);
     const u16* scale = weight.scale(n, k);
     const Widener widener(8 * column < K ? *scale * 0x10001 : 0, ZERO_POINTS ? scale[weight.pitch] * 0x10001 : 0);
-    values[i] = {widener(codes.x >> shift, 0), widener(codes.y >> shift, 0), widener(codes.z >> shift, 0), widener(codes.w >> shift, 0)};
+    const auto widened = [&](u32 word) { return multiply_pair(widener(word >> shift, 0), power_of_two(Widener::SHORTFALL)); };
+    values[i] = {widened(codes.x), widened(codes.y), widened(codes.z), widened(codes.w)};
   }
 #pragma unroll
   for (int i = 0; i < WIDEN_CHUNKS; ++i)

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import KNOBS, edited_templates
+from tests.varieties import SERVING, varied
 from tuner._build.builder import Builder
 from tuner._build.pruning import reject_config, survey
 from tuner._compiler.templates import Templates
@@ -54,7 +55,13 @@ def test_every_point_is_kept_within_the_limits_or_counted_under_a_reason(grid, p
 @settings(max_examples=20)
 @given(problems, gpus)
 def test_the_built_in_space_has_a_kernel_for_any_problem(problem, gpu):
-    assert survey(Recipe(Options(families=["mma"])).space, problem, Target(gpu)).candidates
+    assert survey(Recipe(Options(families=["mma", "simt"])).space, problem, Target(gpu)).candidates
+
+
+@pytest.mark.parametrize("name", SERVING)
+def test_the_built_in_space_has_a_kernel_for_each_kind_of_weight(name):
+    problem = varied(name, (2000, 1, 1))
+    assert survey(Recipe(Options()).space, problem, Target(typical_gpu("90"))).candidates
 
 
 @pytest.mark.parametrize(
@@ -111,6 +118,21 @@ def test_a_large_space_keeps_the_tilings_that_fill_the_sms():
     tiles = {(config.bm, config.bn) for config, _ in found.candidates if config.split_k == "none"}
     assert (128, 208) in tiles
     assert (128, 192) not in tiles
+
+
+@pytest.mark.parametrize(
+    ("m", "dtype", "arch", "mappings"),
+    [
+        (4096, "bf16", "90", {"wgmma", "wgmma after widening", "mma"}),
+        (16, "int8", "90", {"wgmma", "skinny", "qgemv", "qgemv in parts"}),
+        (16, "fp16", "80", {"mma", "qgemv"}),
+        (4096, "int8", "80", {"qgemv", "qgemv in parts"}),
+    ],
+)
+def test_every_mapping_of_a_quantised_weight_is_offered(m, dtype, arch, mappings):
+    problem = make_problem((m, 4096, 4096), dtype, weights="int4")
+    found = survey(Recipe(Options()).space, problem, Target(typical_gpu(arch)))
+    assert {candidate.config.mapping(problem) for candidate in found.candidates} == mappings
 
 
 def test_tile_orders_that_come_to_the_same_thing_are_tried_once():

@@ -51,7 +51,7 @@ def test_a_spoiled_file_is_refused_by_name(bundle, pattern, spoil):
     ("change", "resign", "cause"),
     [
         (lambda manifest: manifest["entries"][0].update(k=1024), False, "has been altered"),
-        (lambda manifest: manifest.update(version=3), False, "newer bundle"),
+        (lambda manifest: manifest.update(version=99), False, "newer bundle"),
         (lambda manifest: manifest.update(format="other"), True, "not the manifest"),
         (lambda manifest: manifest["entries"][0].pop("kernel"), True, "malformed"),
         (lambda manifest: manifest["files"].update({"../x": ""}), True, "outside the bundle"),
@@ -63,11 +63,12 @@ def test_a_changed_manifest_is_refused_by_cause(bundle, change, resign, cause):
         read_bundle(bundle)
 
 
-def test_a_bundle_from_before_scales_reads_the_same(bundle):
+def test_a_bundle_from_before_scales_and_packed_weights_reads_the_same(bundle):
     def downgrade(manifest):
         manifest["version"] = 1
         for record in manifest["entries"]:
             del record["scaling"], record["cublaslt"]["separate_pass"]
+            del record["weights"], record["group_size"], record["zero_points"], record["experts"]
 
     edit_manifest(bundle, downgrade, resign=True)
     assert read_bundle(bundle) == ENTRIES

@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import sample_configs
-from tests.varieties import VARIETIES, varied
+from tests.varieties import EVERY_KIND, varied
 from tuner._families import FAMILIES, Mma, Wgmma
 from tuner._formats import ELEMENT_BYTES
 from tuner._hardware import typical_gpu
 from tuner._kernel import dense_symbols
+from tuner._packing import HEADER_BYTES
 from tuner._plan import Plan, TensorMap, evaluate, mentions
 from tuner._problem import LAYOUTS, make_problem
 
@@ -29,7 +30,7 @@ def cases(draw):
     unit, limits = draw(st.sampled_from([1, 16])), (draw(st.sampled_from([32, 1024, 9000])), 9000, 9000)
     shape = draw(st.tuples(*(st.integers(1, limit // unit).map(lambda x: x * unit) for limit in limits)))
     plain = st.builds(make_problem, st.just(shape), st.sampled_from(["bf16", "fp16"]), st.sampled_from(LAYOUTS))
-    problem = draw(plain | st.builds(varied, st.sampled_from(list(VARIETIES)), st.just(shape)))
+    problem = draw(plain | st.builds(varied, st.sampled_from(list(EVERY_KIND)), st.just(shape)))
     family = draw(st.sampled_from([name for name, family in FAMILIES.items() if not family.unsuited(problem, GPU)]))
     (config,) = sample_configs(family, problem, GPU, 1)
     return config, problem, dense_symbols(problem, draw(st.integers(8, 200))) | ADDRESSES
@@ -79,13 +80,17 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
     plan = config.plan(problem, GPU)
     maps = [x for x in gemm_step(plan).arguments if isinstance(x, TensorMap)]
     assert bool(maps) == (config.family in ("wgmma", "skinny"))
-    free = symbols["workspace"]
-    for operand, size, tensor_map in zip("abc", problem.operand_bytes, maps, strict=False):
+    free, names, sizes = symbols["workspace"], ["a", "b", "c"], list(problem.operand_bytes)
+    if problem.is_packed and maps and config.swap:
+        side_at = problem.packing.side_at
+        symbols |= {"codes": symbols["b"] + HEADER_BYTES, "side": symbols["b"] + side_at}
+        names[1:2], sizes[1:2] = ["codes", "side"], [side_at - HEADER_BYTES, sizes[1] - side_at]
+    for operand, size, tensor_map in zip(names, sizes, maps, strict=False):
         width, address = ELEMENT_BYTES[tensor_map.dtype], evaluate(tensor_map.address, symbols)
         box, strides, (columns, *outer) = (
             [evaluate(x, symbols) for x in part] for part in (tensor_map.box, tensor_map.stride_bytes, tensor_map.shape)
         )
-        assert width * box[0] == tensor_map.swizzle_bytes
+        assert width * box[0] == tensor_map.swizzle_bytes or (operand == "side" and width * box[0] % 16 == 0)
         assert all(0 < side <= 256 for side in box)
         assert math.gcd(address, *strides) % 16 == 0
         stride, rows = width * columns, math.prod(outer)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support import build_all, sample_configs
-from tests.varieties import VARIETIES, varied
-from tuner._families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
+from tests.varieties import EVERY_KIND, VARIETIES, varied
+from tuner._families import FAMILIES, Gemv, Mma, Qgemv, Simt, Skinny, Wgmma
 from tuner._hardware import ARCHITECTURES, typical_gpu
 from tuner._measure.elementwise import compile_pass, library_parts
 from tuner._measure.harness import compile_harness
@@ -26,8 +26,9 @@ CHANGES = {
     },
     Skinny(16, 64, 64, 4, "128B", 1, 0): {
         "bm": [8], "bn": [40], "bk": [128], "stages": [3], "swizzle": ["64B"], "split": [2], "evict_first": [1],
-        "swap": [0], "multicast": [2],
+        "swap": [0], "multicast": [2], "teams": [2],
     },
+    Qgemv(8, 16, 128, 4, 0): {"bm": [16], "bn": [32], "bk": [256], "warps": [8], "evict_first": [1], "parts": [2]},
     Gemv(8, 16, 64, 4, 0): {"bm": [16], "bn": [8], "bk": [128], "warps": [8], "evict_first": [1]},
     Simt(64, 32, 8, 4, 8): {
         "bm": [32], "bn": [64], "bk": [16], "thread_m": [8], "thread_n": [4], "raster": [4], "max_registers": [96],
@@ -39,19 +40,20 @@ CHANGES = {
 def test_every_knob_changes_the_machine_code(base):
     assert set(CHANGES[base]) == set(base.domains) == set(vars(base))
     configs = [base, *(replace(base, **{knob: value}) for knob, values in CHANGES[base].items() for value in values)]
-    kernels = build_all(configs, make_problem((512, 512, 520)), HOPPER)
+    problem = varied("int4 by int8", (8, 512, 512)) if base.family == "qgemv" else make_problem((512, 512, 520))
+    kernels = build_all(configs, problem, HOPPER)
     assert len({kernel.cubin for kernel in kernels}) == len(configs)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(520, 1000, 328), (521, 1001, 329)])
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("gemv", "simt")])
+@pytest.mark.parametrize("family", ["mma", "wgmma", "skinny"])
 def test_sampled_configs_compile_in_every_layout(family, shape, layout):
     problem = make_problem(shape, "fp16" if layout[0] == "t" else "bf16", layout)
     assert build_all(sample_configs(family, problem, HOPPER, 3), problem, HOPPER)
 
 
-@pytest.mark.parametrize("name", VARIETIES)
+@pytest.mark.parametrize("name", EVERY_KIND)
 def test_every_variety_compiles_in_each_family_that_takes_it(name):
     problem = varied(name, (24, 400, 400))
     configs = [config for family in FAMILIES for config in sample_configs(family, problem, HOPPER, 1)]
@@ -94,6 +96,16 @@ def test_mma_compiles_for_every_architecture_and_load_width(arch, shape):
 def test_gemv_compiles_for_every_architecture(arch):
     (kernel,) = build_all([Gemv(16, 24, 64, 4)], make_problem((9, 47, 72), "fp16"), typical_gpu(arch))
     assert kernel.cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES[1:])
+def test_quantised_weights_compile_for_every_architecture_in_each_mapping(arch):
+    gpu, direct = typical_gpu(arch), Qgemv(8, 16, 128, 4)
+    mappings = {name: [direct, Mma(32, 32, 64, 16, 16)] for name in ("int4", "int8 weights fp16", "fp8 weights")}
+    mappings |= {"int4 by int8": [direct, replace(direct, parts=2)], "int4 by fp8": [direct]}
+    for name, configs in mappings.items():
+        problem = varied(name, (8, 40, 256))
+        assert why_unsupported(problem, gpu) or len(build_all(configs, problem, gpu)) == len(configs)
 
 
 @pytest.mark.parametrize(("bm", "bn"), [(128, 256), (256, 192), (192, 192), (384, 112)])

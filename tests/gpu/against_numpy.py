@@ -118,7 +118,12 @@ def each_protocol(gpu):
     varied_cases = {
         varied("fp8 blocks", (24, 80, 400)): [Wgmma(64, 32, 128, 2), Skinny(24, 40, 128, 2)],
         varied("to fp8", (8, 304, 40)): [Wgmma(64, 160, 16, 2, store_buffers=1)],
-        varied("int4", (24, 72, 384)): [Skinny(24, 40, 64, 2), Wgmma(24, 64, 64, 2, cluster_n=2, swap=1)],
+        varied("int4", (24, 72, 384)): [
+            Skinny(24, 40, 64, 2),
+            Skinny(8, 40, 64, 1, teams=2),
+            Skinny(8, 80, 64, 1, split=2, teams=2),
+            Wgmma(24, 64, 64, 2, cluster_n=2, swap=1),
+        ],
         varied("int4 by int8", (8, 40, 384)): [Skinny(8, 40, 128, 2)],
         varied("sparse", (8, 40, 192)): [Skinny(8, 40, 64, 2)],
         varied("experts", (24, 32, 96)): [Wgmma(128, 32, 32, 2)],

@@ -191,6 +191,9 @@ def test_a_database_from_before_scales_keeps_its_winners_and_takes_scaled_ones(d
     before = winners(database)
     assert (len(before), sql(database, "PRAGMA user_version")) == (8, [(2,)])
     scaled = [make_problem((8, 8, 8), "e4m3", scaling=scaling) for scaling in ("row", "block")]
+    scaled += [make_problem((8, 8, 64), weights="int4", zero_points=zeros) for zeros in (False, True)]
+    scaled += [make_problem((8, 8, 64), experts=experts) for experts in (0, 4)]
     added = [store_result(database, problem) for problem in scaled]
     assert sorted(winners(database), key=repr) == sorted([*before, *added], key=repr)
     assert sql(database, "PRAGMA foreign_key_check") == []
+    assert sql(database, "SELECT sum(zero_points), max(experts), min(weights) FROM results") == [(1, 4, "dense")]

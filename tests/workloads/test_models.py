@@ -72,10 +72,23 @@ def test_unfused_layers_of_one_shape_merge(tmp_path):
 
 @pytest.mark.parametrize(("tokens", "m", "busy"), [(1, 1, 2), (5, 1, 8), (16, 4, 8), (4096, 1024, 8)])
 def test_an_expert_gets_its_share_of_the_tokens_and_never_none(tmp_path, tokens, m, busy):
-    found = layers(
-        tmp_path, LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}, tokens
-    )
+    found = layers(tmp_path, MIXTRAL, tokens, fused=False)
     assert (found["expert_down"], found["router"]) == ((f"{m}x4096x14336", 32 * busy), (f"{tokens}x8x4096", 32))
+
+
+MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "problem", "count"),
+    [
+        (None, "32x4096x14336 bf16 nt 8 experts", 32),
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "32x4096x14336 e4m3 nt 8 experts block scales", 32),
+        ({"quant_method": "gptq", "bits": 4}, "4x4096x14336 bf16 nt by int4 g128", 256),
+    ],
+)
+def test_an_expert_layer_is_one_grouped_call_where_a_kernel_takes_it(tmp_path, quantisation, problem, count):
+    assert calls(read(tmp_path, MIXTRAL | {"quantization_config": quantisation}, Deployment([16])))[problem] == count
 
 
 def test_latent_vectors_are_whole_on_every_rank(tmp_path):
@@ -101,12 +114,15 @@ def test_gpt2_keeps_its_weights_the_other_way_round(tmp_path):
 
 
 def test_a_folder_with_a_nested_quantised_model_says_what_was_left_out(tmp_path):
-    outer = {"model_type": "llava", "vision_config": {"depth": 2}, "quantization_config": {"quant_method": "awq"}}
+    outer = {"model_type": "llava", "vision_config": {"depth": 2}, "quantization_config": {"quant_method": "hqq"}}
     (tmp_path / "config.json").write_text(json.dumps(outer | {"text_config": LLAMA | {"dtype": "float16"}}))
     workload = read_workload(tmp_path)
     assert calls(workload)["64x6144x4096 fp16 nt"] == 32
     assert ["the vision tower"] in skipped(workload).values()
-    assert "quantised ('awq')" in "".join(workload.notes)
+    assert "quantised ('hqq')" in "".join(workload.notes)
+
+
+INT4 = {"num_bits": 4, "strategy": "group", "group_size": 64}
 
 
 def compressed(kind, weights, inputs):
@@ -125,8 +141,18 @@ def compressed(kind, weights, inputs):
         ({"quant_method": "modelopt", "quant_algo": "FP8"}, "e4m3 nt"),
         (compressed("int", {"strategy": "channel"}, {"strategy": "token"}), "int8 nt to bf16 row scales"),
         (compressed("float", {"strategy": "tensor"}, {"strategy": "tensor"}), "e4m3 nt"),
-        (compressed("int", {"strategy": "channel"}, None), "bf16 nt"),
-        (compressed("int", {"strategy": "channel", "num_bits": 4}, {"strategy": "token"}), "bf16 nt"),
+        (compressed("int", {"strategy": "channel"}, None), "bf16 nt by int8 g128"),
+        (compressed("float", {"strategy": "channel"}, None), "bf16 nt by e4m3 g128"),
+        (compressed("int", INT4, {"strategy": "token"}), "int8 nt by int4 g64 row scales"),
+        (compressed("int", INT4 | {"symmetric": False}, None), "bf16 nt by int4 g64 zero points"),
+        (compressed("int", INT4 | {"actorder": "group"}, None), "bf16 nt"),
+        (compressed("float", INT4 | {"group_size": 32}, None), "bf16 nt"),
+        ({"quant_method": "awq", "bits": 4, "group_size": 128}, "bf16 nt by int4 g128 zero points"),
+        ({"quant_method": "gptq", "bits": 8, "group_size": -1, "sym": True}, "bf16 nt by int8 g128"),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False}, "bf16 nt by int4 g32 zero points"),
+        ({"quant_method": "gptq", "bits": 4, "desc_act": True}, "bf16 nt"),
+        ({"quant_method": "gptq", "bits": 3}, "bf16 nt"),
+        ({"quant_method": "gptq", "group_size": [16]}, "bf16 nt"),
     ],
 )
 def test_a_quantization_config_selects_the_type_of_all_but_the_head(tmp_path, config, kind):
@@ -145,7 +171,8 @@ def test_the_layers_are_those_that_transformers_builds(tmp_path, kind):
     fused, apart = (read(tmp_path, config, Deployment([100], fused=fused)).demands for fused in (True, False))
     assert {tuple(weight.shape[-2:]) for weight in weights} <= {(d.problem.n, d.problem.k) for d in fused + apart}
     for demands in (fused, apart):
-        assert sum(d.calls * d.problem.n * d.problem.k for d in demands) == sum(weight.numel() for weight in weights)
+        elements = sum(d.calls * (d.problem.experts or 1) * d.problem.n * d.problem.k for d in demands)
+        assert elements == sum(weight.numel() for weight in weights)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tuner._search.space import Grid
 
 # A space with more points than this keeps only the tilings that the estimate says use the GPU best.
 _VISITED_WHOLE = 20_000
-# For each family: the most, and how many it keeps even if they are this much slower than the best of all.
+# For each family, or each of its mappings: the most, and how many it keeps even if they are this much slower than the best of all.
 _MAX_TILINGS = 60
 _MIN_TILINGS = 3
 _HOPELESS = 1.3
@@ -36,6 +36,7 @@ class Survey(NamedTuple):
 
 class _Tiling(NamedTuple):
     estimate_us: float
+    mapping: str
     knobs: dict[str, Knob]
     rest: Grid
 
@@ -48,13 +49,12 @@ def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
     kept: Counter[str] = Counter()
     best_us = math.inf
     for tiling in tilings:
-        family = tiling.rest.family
         places = _MAX_TILINGS if tiling.estimate_us <= _HOPELESS * best_us else _MIN_TILINGS
-        if selective and kept[family] >= places:
+        if selective and kept[tiling.mapping] >= places:
             found.pruned[Reason.WAVE_EFFICIENCY.value] += tiling.rest.size
         elif candidates := list(_candidates(tiling, problem, target, found.pruned, seen)):
             found.candidates.extend(candidates)
-            kept[family] += 1
+            kept[tiling.mapping] += 1
             best_us = min(best_us, max(tiling.estimate_us, min(candidate.estimate_us for candidate in candidates)))
     return found
 
@@ -71,7 +71,7 @@ def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Co
             if reason := typical.reject_tiling() or typical.misfits(problem):
                 pruned[reason.value] += rest.size
             else:
-                yield _Tiling(_tiling_estimate_us(typical, problem, target), knobs, rest)
+                yield _Tiling(_tiling_estimate_us(typical, problem, target), typical.mapping(problem), knobs, rest)
 
 
 def _candidates(

@@ -106,6 +106,10 @@ class Config(ABC):
     @abstractmethod
     def summation(self, problem: Problem) -> Summation: ...
 
+    def mapping(self, problem: Problem) -> str:
+        """Names its way onto the tensor cores, from the `tiling` knobs. A search times each way at least once."""
+        return self.family
+
     def behaviour(self, problem: Problem) -> Hashable:
         """Equal for configs that would do just the same on this problem."""
         return self

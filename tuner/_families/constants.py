@@ -2,7 +2,7 @@
 
 from tuner._families.launch import vector
 from tuner._kernel import Knob
-from tuner._packing import HEADER_BYTES, USUAL_POSITIONS
+from tuner._packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
 from tuner._problem import Problem
 
 _PTX_TYPES = {"fp16": "f16", "fp32": "f32", "int8": "s8", "int32": "s32"}
@@ -40,6 +40,7 @@ def _packing_constants(problem: Problem) -> dict[str, Knob]:
         "code_bits": problem.packing.code_bits,
         "span": problem.packing.span,
         "zero_points": int(problem.zero_points),
+        "shortfall": BF16_SHORTFALL if problem.is_quantised and problem.dtype == "bf16" else 0,
         "header_bytes": HEADER_BYTES,
         "usual_positions": USUAL_POSITIONS,
     }

@@ -164,11 +164,11 @@ def loaded_rows(problem: Problem, rows: int, columns: int) -> int:
     return (rows // packed.shrink(problem) if problem.is_packed else rows) + columns
 
 
-def step_cycles(problem: Problem, slabs: int, rows: int, columns: int) -> float:
+def step_cycles(problem: Problem, slabs: int, rows: int, columns: int, warpgroups: int) -> float:
     """For one step: the tensor cores' time, or that of shared memory, which moves four rows of it a cycle."""
     loaded = loaded_rows(problem, rows, columns)
     if problem.is_packed:
-        return packed.step_cycles(problem, slabs, columns, loaded)
+        return packed.step_cycles(problem, slabs, columns, loaded, warpgroups)
     return max(slabs * columns / 2, (slabs * (64 + columns) + 0.75 * loaded) / 4)
 
 

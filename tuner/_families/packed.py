@@ -55,9 +55,13 @@ def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
     return slabs * (batch_k(bk, slabs * columns // 2) // 2 + 6)
 
 
-def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float) -> float:
-    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the widening."""
+def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, warpgroups: int) -> float:
+    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the widening.
+
+    The fewer `warpgroups` share an SM, the less of their latency is hidden.
+    """
     if problem.weights == SPARSE:
         return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
-    issuing = 22 + (columns * 0.3 if problem.promotes else 0)
-    return slabs * max(1.08 * columns / 2, issuing) + 8
+    one_instruction = problem.dtype == "bf16" and not problem.zero_points
+    widening = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
+    return slabs * max(columns / 2, widening + 11 / warpgroups**2)

@@ -57,10 +57,14 @@ class Qgemv(Gemv):
         dense, rows = super().work(problem, gpu), min(self.bm, problem.m)
         code_bytes = self.bn * problem.packing.code_bits * 4 // problem.element_bytes
         return dense._replace(
-            step_cycles=(self.bn * 0.5 + rows) * self.parts**2,
+            step_cycles=(0.5 * self.bn + 0.7 * rows) * self.parts**2,
             step_bytes=code_bytes + 32 * rows,
-            step_l2_bytes=code_bytes + 16 * rows,
+            step_l2_bytes=code_bytes + 60 * rows,  # lanes read A in pieces far apart
+            steps_in_flight=dense.steps_in_flight * 1.36,
         )
+
+    def mapping(self, problem: Problem) -> str:
+        return f"{self.family} in parts" if self.parts > 1 else self.family
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)

@@ -30,9 +30,10 @@ class Skinny(Config):
     evict_first: int = 0
     swap: int = 1
     multicast: int = 1
+    teams: int = 1
 
     family = "skinny"
-    tiling = frozenset({"bm", "bn", "split", "swap", "multicast"})
+    tiling = frozenset({"bm", "bn", "split", "swap", "multicast", "teams"})
     domains: ClassVar[Domains] = {
         "bm": range(1, 257),
         "bn": range(1, 257),
@@ -43,6 +44,7 @@ class Skinny(Config):
         "evict_first": (0, 1),
         "swap": (0, 1),
         "multicast": range(1, hopper.MAX_CLUSTER + 1),
+        "teams": range(1, 5),
     }
 
     @staticmethod
@@ -64,6 +66,10 @@ class Skinny(Config):
         return self.split * self.multicast
 
     @property
+    def _shares(self) -> int:
+        return self.split * self.teams
+
+    @property
     def _span(self) -> tuple[int, int]:
         """The rows and columns of C that a cluster makes."""
         return (self.bm, self.bn * self.multicast) if self.swap else (self.bm * self.multicast, self.bn)
@@ -76,17 +82,20 @@ class Skinny(Config):
 
     def reject_tiling(self) -> Reason | None:
         whole_patches = self.bm % 8 == 0 and self.bn % (8 if self.swap else 16) == 0
-        return None if whole_patches and self._cluster <= hopper.MAX_CLUSTER else Reason.DIVISIBILITY
+        fits = self._cluster <= hopper.MAX_CLUSTER and 1 in (self.teams, self.multicast)
+        return None if whole_patches and fits else Reason.DIVISIBILITY
 
     def misfits(self, problem: Problem) -> Reason | None:
-        return Reason.DTYPE if problem.is_packed and not self.swap else None
+        """Only widening gives more warps anything to do."""
+        mismatched = (problem.is_packed and not self.swap) or (self.teams > 1 and not problem.is_quantised)
+        return Reason.DTYPE if mismatched else None
 
     def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := self.misfits(problem):
             return reason
         tiles = self._tiles(problem)
-        # A packed stage is released only once the next has arrived.
-        if problem.is_packed and not (self.stages > 1 and packed.fits(problem, self.bn, self.bk, tiles[0].width_bytes)):
+        stalls = self.stages * self.teams == 1  # a lone team releases a packed stage only once the next has arrived
+        if problem.is_packed and (stalls or not packed.fits(problem, self.bn, self.bk, tiles[0].width_bytes)):
             return Reason.DIVISIBILITY
         long = tiles[self.swap]
         if (long.mn_major and long.side % 64) or not hopper.share_a_stage(*tiles):
@@ -99,18 +108,23 @@ class Skinny(Config):
         rows, columns = self._result
         stage_bytes = sum(tile.bytes for tile in self._tiles(problem)) + hopper.BARRIER_BYTES
         slack_bytes = (64 * self._consumers - rows) * 128
-        inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self.split) * (self.split - 1) * 512 + 8
+        inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self._shares) * (self._shares - 1) * 512 + 8
         registers = columns // 2 + 20 + hopper.loop_registers(problem, 1, columns, self.swap, self.bk)
-        return Footprint(128 * self._consumers + 32, self.stages * stage_bytes + slack_bytes + inbox_bytes, registers)
+        team_bytes = self.stages * stage_bytes + slack_bytes + inbox_bytes
+        shared_bytes = team_bytes if self.teams == 1 else self.teams * ceil_div(team_bytes, 1024) * 1024
+        return Footprint(self.teams * (128 * self._consumers + 32), shared_bytes, registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (rows, columns), (a, b), repack = self._result, self._tiles(problem), repack_for(problem)
-        slices = ceil_div(ceil_div(problem.k, self.bk), self.split)
+        slices = ceil_div(ceil_div(problem.k, self.bk), self._shares) * self.teams
         slice_steps = max(1, self.bk * problem.element_bytes // STEP_BYTES)
         # Each slice, or each 128 of K that is promoted, waits for the tensor cores to drain.
-        waiting_cycles = 56.25 / slice_steps + problem.promotes * (15 + columns / 8)
+        waiting_cycles = 56.25 / slice_steps + (problem.promotes and not problem.is_packed) * (15 + columns / 8)
         clusters = problem.batch * ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1])
+        warpgroups = self._consumers * self.teams * ceil_div(clusters * self._cluster, gpu.sm_count)
         adding_cycles = 300 + 200 * self.split + rows * columns / 7 if self.split > 1 else 0
+        lags = problem.is_packed and not problem.promotes
+        held_stages = 0.65 if self.teams > 1 else 1.33 if lags else 1
         a_cost = a.fetch_cost(repack, "a", self.multicast if self.swap else 1, ceil_div(problem.n, self.bn))
         b_cost = b.fetch_cost(repack, "b", 1 if self.swap else self.multicast, ceil_div(problem.m, self.bm))
         short_side, short = (problem.m, a) if self.swap else (problem.n, b)
@@ -118,10 +132,10 @@ class Skinny(Config):
         return Work(
             blocks=clusters * self._cluster,
             steps=slices * slice_steps,
-            step_cycles=hopper.step_cycles(problem, self._consumers, rows, columns) + waiting_cycles,
+            step_cycles=hopper.step_cycles(problem, self._consumers, rows, columns, warpgroups) + waiting_cycles,
             step_bytes=32 * hopper.loaded_rows(problem, rows, columns),
             step_l2_bytes=a_cost + b_cost,
-            steps_in_flight=(self.stages - 1) * slice_steps,
+            steps_in_flight=(self.stages - held_stages) * slice_steps * self.teams,
             tile_cycles=170 + rows * columns / 7 / self.split + adding_cycles,
             cluster=self._cluster,
             handicap=(1.03 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
@@ -135,7 +149,7 @@ class Skinny(Config):
 
     def summation(self, problem: Problem) -> Summation:
         whole = tensor_core_sum("wgmma", problem, self.bk)
-        return replace(whole, k_split="shares", k_parts=self.split, k_slice=self.bk) if self.split > 1 else whole
+        return replace(whole, k_split="shares", k_parts=self._shares, k_slice=self.bk) if self._shares > 1 else whole
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         return hopper.tile_constants(*self._tiles(problem), self.bk, 1, self._result[1]) | repack_for(problem).constants

@@ -194,7 +194,7 @@ class Wgmma(Config):
         lonely = self._team == 1 and not (self.overlap == "pingpong" and hidden)
         # While a warpgroup adds up, only the others of its team can keep the tensor cores busy.
         promoting = problem.promotes * (20 + columns / 8) * rows / 64 / (1 if self._team == 1 else 8)
-        multiplying = hopper.step_cycles(repack.seen, rows // 64, rows, columns)
+        multiplying = hopper.step_cycles(repack.seen, rows // 64, rows, columns, self._team)
         return Work(
             blocks=load.clusters * self._cluster,
             steps=load.slices * slice_steps,
@@ -230,6 +230,9 @@ class Wgmma(Config):
             * (1.04 if ragged and load.partials else 1.0)
             * (1.0 if self.evict_first == "none" else 1.02)
         )
+
+    def mapping(self, problem: Problem) -> str:
+        return f"{self.family} after widening" if problem.is_packed and not self.swap else self.family
 
     def behaviour(self, problem: Problem) -> Hashable:
         effective = {

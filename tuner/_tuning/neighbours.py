@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +36,8 @@ class Neighbour(NamedTuple):
     trials: Sequence[Trial]
 
 
-def point(config: Config, estimate_us: float) -> Point:
-    return Point(config.family, vars(config), config.tiling, estimate_us)
+def point(config: Config, estimate_us: float, problem: Problem) -> Point:
+    return Point(config.mapping(problem), vars(config), config.tiling, estimate_us)
 
 
 def read_neighbours(db: Database, shipped: Path | None, gpu: Gpu, problem: Problem, l2: str) -> list[Neighbour]:
@@ -66,7 +67,7 @@ def precedents(neighbours: Iterable[Neighbour], gpu: Gpu, problem: Problem) -> l
         points, times_us = [], []
         for trial in near.trials:
             if (config := config_of(trial.variant)) and not reject_config(config, near.problem, target):
-                points.append(point(config, estimate_config_us(config, near.problem, target)))
+                points.append(point(config, estimate_config_us(config, near.problem, target), near.problem))
                 times_us.append(trial.time_us)
         if any(times_us):
             found.append(Precedent(_offset(near.gpu, near.problem, gpu, problem), points, times_us))
@@ -76,7 +77,7 @@ def precedents(neighbours: Iterable[Neighbour], gpu: Gpu, problem: Problem) -> l
 def config_of(variant: Variant) -> Config | None:
     """A knob that was added since has its default."""
     family, knobs = FAMILIES.get(variant.family), variant.config
-    if family is None or not family.tiling <= knobs.keys():
+    if family is None or any(field.default is MISSING and field.name not in knobs for field in fields(family)):
         return None
     return family(**knobs) if all(value in family.domains.get(knob, ()) for knob, value in knobs.items()) else None
 

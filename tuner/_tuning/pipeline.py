@@ -57,7 +57,7 @@ class Pipeline:
         from tuner._search.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
 
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
-        self._study = Study([point(*candidate) for candidate in candidates], seed, known, precedents)
+        self._study = Study([point(*candidate, problem) for candidate in candidates], seed, known, precedents)
         self._left = self._study.remaining if limit is None else min(limit, self._study.remaining)
         self._ahead = ahead
         self._queue: deque[tuple[int, Future[Kernel | Trial]]] = deque()

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from tuner._formats import GROUP_SIZES, SPARSE
-from tuner._packing import USUAL_POSITIONS, Packing
+from tuner._packing import BF16_SCALES, USUAL_POSITIONS, Packing
 from tuner.runtime._codes import FLOATS, assemble, encode_codes, join_fields
 from tuner.runtime._request import DTYPES, dtype_named
 from tuner.runtime._weights import require_kernel
 
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
-_LARGEST_CODE = {"int4": 15, "int8": 255, "e4m3": 448}
+_FP16_SCALES = 2.0**-24, 65504
 
 
 def require_tensors(**tensors: Any) -> None:
@@ -84,13 +84,13 @@ def _group_size(codes: Any, scales: Any, zeros: Any, stated: int | None) -> int:
 
 
 def _stored_scales(scales: Any, packing: Packing) -> Any:
-    """As bits. Where widening could overflow, it might do so in one kernel and not in the next."""
+    """As bits."""
     stored = scales.to(FLOATS[packing.scale_dtype])
-    too_large = ~(stored * (_LARGEST_CODE[packing.weights] if packing.dtype == "bf16" else 1)).isfinite()
-    if place := first_place(too_large | ((stored == 0) & (scales != 0))):
+    least, most = BF16_SCALES if packing.scale_dtype == "bf16" else _FP16_SCALES
+    if place := first_place(~((least <= stored.abs()) & (stored.abs() <= most)) & (scales != 0)):
         raise ValueError(
-            f"scales{place} is {scales[tuple(place)].item():g}, which is out of range for {packing.scale_dtype} "
-            "weights. Move a factor into alpha or the activations."
+            f"scales{place} is {scales[tuple(place)].item():g}, and {packing.scale_dtype} scales run from {least:.2g} "
+            f"to {most:.3g}. Move a factor into alpha."
         )
     return stored.view(torch.int16)
 
