@@ -8,6 +8,7 @@ from tuner._problem import Problem
 CODES: Expr = "add", "b", HEADER_BYTES
 _LEAST_BATCH_K = 32
 _MAX_BOX = 256
+_EXPOSED_CYCLES = 4  # of a slab's widening, even beside the widest products
 
 
 def shrink(problem: Problem) -> int:
@@ -64,4 +65,4 @@ def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, 
         return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
     one_instruction = problem.dtype == "bf16" and not problem.zero_points
     widening = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
-    return slabs * max(columns / 2, widening + 11 / warpgroups**2)
+    return slabs * max(columns / 2 + _EXPOSED_CYCLES, widening + 11 / warpgroups**2)
