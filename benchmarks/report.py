@@ -45,11 +45,12 @@ def print_tables(groups: dict[str, list[Row]]) -> None:
     print("\n| Group | Shape | Type | Family | Ours, us | cuBLASLt, us | Speed-up | Spread |\n" + "|---" * 8 + "|")
     for name, rows in groups.items():
         for row in rows:
-            plus = "+ " * (row.get("baseline") == "cublaslt+elementwise")
+            library, _, rest = row.get("baseline", "cublaslt").partition("+")
+            marks = "~ " * (library != "cublaslt") + "+ " * bool(rest)
             bold = "**" * (row["speedup"] < _MARKED_LOSS)
             print(
                 f"| {name} | {shape(row)} | {kind(row)} | {row['family']} | {row['time_us']:.2f} "
-                f"| {plus}{row['cublaslt_us']:.2f} | {bold}{row['speedup']:.2f}{bold} | {row['spread']:.1%} |"
+                f"| {marks}{row['cublaslt_us']:.2f} | {bold}{row['speedup']:.2f}{bold} | {row['spread']:.1%} |"
             )
 
 

@@ -16,7 +16,7 @@ PAGE = (ROOT / "docs/performance.md").read_text()
 def test_it_is_small_and_has_a_winner_for_each_row_of_the_suites():
     assert DATABASE.stat().st_size < 5_000_000
     tuned = {rows.problem(row) for row in tune_json("db", "list", "--db", DATABASE)}
-    suites = [read_workload(ROOT / f"benchmarks/{name}.csv") for name in ("core", "precisions", "llama")]
+    suites = [read_workload(ROOT / f"benchmarks/{name}.csv") for name in ("core", "precisions", "llama", "serving")]
     assert {problem for suite in suites for _, problem in suite.rows} <= tuned
 
 
@@ -27,21 +27,23 @@ def test_the_published_times_and_means_are_those_that_were_stored():
     JOIN finalists ON finalists.run_id = runs.id JOIN baselines ON baselines.run_id = runs.id
     """
     with connection.reading(DATABASE) as db:
-        stored = {
-            (str(rows.problem(r)), f"{r['ours']:.2f}", f"{'+ ' * r['separate_pass']}{r['theirs']:.2f}"): r["theirs"]
-            / r["ours"]
-            for r in db.query(query)
-        }
+        stored = {}
+        for row in db.query(query):
+            problem, ours, theirs = rows.problem(row), row["ours"], row["theirs"]
+            marks = "~ " * (problem.stand_in != problem) + "+ " * row["separate_pass"]
+            stored[str(problem), f"{ours:.2f}", f"{marks}{theirs:.2f}"] = theirs / ours
     groups = {}
     for group, shape, kind, *times in re.findall(
-        r"^\| (\w+) \| (\d+x\w+) \| ([^|]+) \| \w+ \| ([\d.]+) \| ([+ \d.]+) \|", PAGE, re.MULTILINE
+        r"^\| (\w+) \| (\d+x\w+) \| ([^|]+) \| \w+ \| ([\d.]+) \| ([~+ \d.]+) \|", PAGE, re.MULTILINE
     ):
         groups.setdefault(group, []).append(stored[f"{shape} {kind}", *times])
-    assert sum(map(len, groups.values())) == 55
-    for group in read_workload(ROOT / "benchmarks/core.csv").groups:
+    assert sum(map(len, groups.values())) == 92
+    core, serving = (read_workload(ROOT / f"benchmarks/{name}.csv").groups for name in ("core", "serving"))
+    for group in core + serving:
         mean = f"{statistics.geometric_mean(groups[group]):.3f}"
         assert f"| {group} | {len(groups[group])} | {mean} |" in PAGE
-        assert f"| {mean} |" in (ROOT / "README.md").read_text()
+        if group in (*core, "w4a16", "w8a16", "w4a8", "w4a16_prefill", "w4a8_prefill", "sparse"):
+            assert f"| {mean} |" in (ROOT / "README.md").read_text()
 
 
 def test_it_exports_to_a_bundle_that_loads_and_compiles(tmp_path):

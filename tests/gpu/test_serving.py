@@ -1,6 +1,8 @@
 """Packed weights and experts, through the runtime, the C header and the command line."""
 
 import ctypes
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -166,3 +168,23 @@ def test_a_search_is_timed_beside_a_stand_in_that_is_never_deployed(database, tm
     assert (found["baseline"], found["backend"], found["speedup"] > 0) == (baseline, "kernel", True)
     assert tune("export", "--format", "bundle", "--out", tmp_path / "bundle", "--db", database).returncode == 0
     assert [row["status"] for row in tune_json("verify", tmp_path / "bundle", "--tolerance", 1000)] == ["ok"]
+
+
+def test_a_compiled_function_and_borrowed_arrays_reach_the_kernel(tmp_path, gpu):
+    cupy, problem = pytest.importorskip("cupy"), varied("int8 weights fp16", SHAPE)
+    problem = replace(problem, out_dtype="fp16")
+    table = load(bundle_of(tmp_path / "bundle", gpu, {problem: Wgmma(64, 64, swap=1)}))
+    case, call = call_of(problem, "cuda")
+    x, weight = call["a"], call["b"]
+    compiled = torch.compile(lambda x: table.linear(x, weight), fullgraph=True, backend="aot_eager")
+    assert_right(compiled(x), problem, case, call)
+    assert_right(torch.from_dlpack(table.linear(cupy.from_dlpack(x), weight)), problem, case, call)
+    assert table.misses == {}
+
+
+def test_a_models_expert_layers_are_tuned_as_grouped_products(tmp_path, database):
+    sizes = {"hidden_size": 256, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
+    counts = {"num_hidden_layers": 1, "vocab_size": 512, "num_local_experts": 16, "num_experts_per_tok": 2}
+    (tmp_path / "config.json").write_text(json.dumps(sizes | counts | {"model_type": "mixtral"}))
+    rows = tune_json("workload", tmp_path, "--tokens", 24, "--trials", 2, "--db", database)
+    assert [(row["m"], row["status"]) for row in rows if row["experts"] == 16] == [(48, "ok")] * 2

@@ -107,7 +107,7 @@ class Config(ABC):
     def summation(self, problem: Problem) -> Summation: ...
 
     def mapping(self, problem: Problem) -> str:
-        """Names its way onto the tensor cores, from the `tiling` knobs. A search times each way at least once."""
+        """Names its way onto the tensor cores, from the `tiling` knobs. A search opens with one config of each."""
         return self.family
 
     def behaviour(self, problem: Problem) -> Hashable:
