@@ -41,6 +41,8 @@ def test_every_chart_is_drawn_and_the_table_sorts(opened):
     counts = {chart: page.locator(f"#{chart} {mark}").count() for chart, mark in MARKS.items()}
     assert min(counts.values()) > 0
     assert counts["speedups-0"] == counts["roofline-0"] == len(winners)
+    roofs = page.locator("#roofline-0 .legendtext").all_text_contents()
+    assert roofs == ["bf16 2:4, e4m3, int8", "bf16, fp16", "tf32", "fp32"]
     before = page.inner_text("#funnel")
     page.select_option("#problem", index=len(winners) - 1)
     assert page.inner_text("#funnel") != before

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tuner._analysis.roofline import roofline
+from tuner._formats import SPARSE
+from tuner._problem import Problem
 from tuner._results import Result, Status, Trial
 
 Figure: TypeAlias = dict[str, Any]
@@ -56,6 +58,10 @@ def speedups(results: Sequence[Result]) -> Figure:
     )
 
 
+def _arithmetic(problem: Problem) -> str:
+    return f"{problem.dtype} {SPARSE}" if problem.weights == SPARSE else problem.dtype
+
+
 def rooflines(results: Sequence[Result]) -> Figure:
     """Of one card. Each kind of arithmetic that it was asked for has a roof."""
     placed = [(roof, result) for result in results if (roof := roofline(result.problem, result.gpu))]
@@ -66,7 +72,7 @@ def rooflines(results: Sequence[Result]) -> Figure:
         itertools.groupby(sorted(placed, key=lambda pair: -pair[0].per_cycle), lambda pair: pair[0].per_cycle),
     ):
         members = list(group)
-        roof, name = members[0][0], _text(", ".join(sorted({result.problem.dtype for _, result in members})))
+        roof, name = members[0][0], _text(", ".join(sorted({_arithmetic(result.problem) for _, result in members})))
         corners = [min(span[0], roof.balance) / 2, roof.balance, max(span[1], roof.balance) * 2]
         peaks = [min(roof.peak_tflops, x * roof.peak_gbps / 1e3) for x in corners]
         style = {"name": name, "legendgroup": name}
