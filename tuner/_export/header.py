@@ -1,4 +1,4 @@
-"""Fills dispatcher.h with a bundle's entries, plans and cubins."""
+"""Makes the one C header: dispatcher.h, filled with the code that chooses and launches, and a bundle's tables."""
 
 import struct
 from collections.abc import Sequence
@@ -21,7 +21,11 @@ def c_header(entries: Sequence[Entry]) -> str:
     tables = _Tables()
     for entry in entries:
         tables.add_entry(entry)
-    return Path(__file__).with_name("dispatcher.h").read_text().replace("/* TABLES */", tables.text())
+    folder = Path(__file__).parent
+    text = (folder / "dispatcher.h").read_text()
+    for part in ("choosing", "launching"):
+        text = text.replace(f"/* {part.upper()} */\n", (folder / f"{part}.h").read_text())
+    return text.replace("/* TABLES */", tables.text())
 
 
 def _string(text: str) -> str:

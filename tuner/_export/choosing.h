@@ -1,0 +1,176 @@
+/* ---- Choosing: no driver call. ---- */
+
+/* Sets the leading dimensions and strides for operands with no padding. Call it after changing the epilogue. */
+static inline void gt_make_dense(gt_problem* p) {
+  p->lda = p->layout == GT_TN || p->layout == GT_TT ? p->m : p->k;
+  p->ldb = p->layout == GT_NN || p->layout == GT_TN ? p->n : p->k;
+  p->ldc = p->epilogue & GT_GATED_SILU ? p->n / 2 : p->n;
+  p->stride_a = (int64_t)((uint64_t)p->m * (uint64_t)p->k), p->stride_b = (int64_t)((uint64_t)p->n * (uint64_t)p->k);
+  p->stride_c = (int64_t)((uint64_t)p->m * (uint64_t)p->ldc);
+}
+
+/* One product with no epilogue. fp8 gets tensor scaling and a bf16 output, int8 an int32 one, and tf32 an fp32 one. */
+static inline gt_problem gt_dense_problem(int64_t m, int64_t n, int64_t k, gt_dtype dtype, gt_layout layout,
+                                          CUdeviceptr a, CUdeviceptr b, CUdeviceptr c) {
+  const int fp8 = dtype == GT_E4M3 || dtype == GT_E5M2;
+  gt_problem p;
+  memset(&p, 0, sizeof p);
+  p.m = m, p.n = n, p.k = k, p.dtype = dtype, p.layout = layout, p.a = a, p.b = b, p.c = c;
+  p.out_dtype = fp8 ? GT_BF16 : dtype == GT_INT8 ? GT_INT32 : dtype == GT_TF32 ? GT_FP32 : dtype;
+  p.scaling = fp8 ? GT_SCALING_TENSOR : GT_SCALING_NONE;
+  p.batch = 1, p.alpha = p.beta = 1;
+  gt_make_dense(&p);
+  return p;
+}
+
+/* Describes B as a packed weight, whose bytes, header included, p->b points to on the device. `header` is the first
+ * 36 of them on the host, and `size_bytes` counts them all. n, k and dtype must be the weight's already.
+ * int8 activations get tensor scaling and a bf16 output. */
+static inline gt_status gt_set_packed_weight(gt_problem* p, const void* header, size_t size_bytes) {
+  struct { uint32_t version, n, k, dtype, weights, group_size, zero_points; } h;
+  uint64_t span;
+  if (!p || !header || size_bytes < 256 || memcmp(header, "GEMMPACK", 8) != 0) return GT_INVALID_ARGUMENT;
+  memcpy(&h, (const char*)header + 8, sizeof h);
+  if (h.version != GT_PACKING_VERSION) return GT_OTHER_PACKING;
+  if (h.n != p->n || h.k != p->k || h.dtype != (uint32_t)p->dtype || p->layout != GT_NT) return GT_INVALID_ARGUMENT;
+  span = h.weights == GT_WEIGHTS_SPARSE ? 16 : h.group_size;
+  if (h.weights < GT_WEIGHTS_INT4 || h.weights > GT_WEIGHTS_SPARSE || span < 1 || span > 128 || h.zero_points > 1) return GT_INVALID_ARGUMENT;
+  if (size_bytes != 256 + (uint64_t)h.n * h.k / (h.weights == GT_WEIGHTS_INT4 ? 2 : 1) + h.k / span * (1 + h.zero_points) * ((h.n + 7ull) / 8 * 16))
+    return GT_INVALID_ARGUMENT;
+  p->weights = (gt_weights)h.weights, p->group_size = (int)h.group_size, p->zero_points = (int)h.zero_points;
+  if (p->out_dtype == GT_INT32) p->out_dtype = GT_BF16;
+  if (p->dtype == GT_INT8 && p->scaling == GT_SCALING_NONE) p->scaling = GT_SCALING_TENSOR;
+  return GT_SUCCESS;
+}
+
+/* Readies a context for gt_lookup alone, on a machine that need have no GPU. */
+static inline void gt_init_for_lookup(gt_context* context, const char* gpu_name, int sm_count) {
+  int i;
+  memset(context, 0, sizeof *context);
+  context->card = -1;
+  context->sm_count = sm_count;
+  for (i = 0; i < GT__CARDS; ++i)
+    if (gt__cards[i].sm_count == sm_count && strcmp(gt__cards[i].name, gpu_name) == 0) context->card = i;
+}
+
+static inline int64_t gt__evaluate(int expression, const int64_t* symbols) {
+  const gt__node* node = &gt__nodes[expression];
+  int64_t a, b;
+  if (node->kind == GT__NUMBER) return node->left;
+  if (node->kind == GT__SYMBOL) return symbols[node->left];
+  a = gt__evaluate((int)node->left, symbols);
+  b = gt__evaluate((int)node->right, symbols);
+  switch (node->kind) {
+    case GT__ADD: return a + b;
+    case GT__SUB: return a - b;
+    case GT__MUL: return a * b;
+    case GT__DIV: return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    case GT__CEIL_DIV: return a / b + (a % b != 0 && (a < 0) == (b < 0));
+    case GT__MIN: return a < b ? a : b;
+    default: return a > b ? a : b;
+  }
+}
+
+static inline int64_t gt__bits(float value) {
+  int32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static inline void gt__bind(int64_t* symbols, const gt_context* context, const gt_problem* p, CUdeviceptr workspace) {
+  symbols[GT__M] = p->m, symbols[GT__N] = p->n, symbols[GT__K] = p->k, symbols[GT__BATCH] = p->batch;
+  symbols[GT__LDA] = p->lda, symbols[GT__LDB] = p->ldb, symbols[GT__LDC] = p->ldc;
+  symbols[GT__A] = (int64_t)p->a, symbols[GT__B] = (int64_t)p->b, symbols[GT__C] = (int64_t)p->c;
+  symbols[GT__SM_COUNT] = symbols[GT__CLUSTER_SMS] = context->sm_count;
+  symbols[GT__WORKSPACE] = (int64_t)workspace;
+  symbols[GT__A_SCALE] = (int64_t)p->a_scale, symbols[GT__B_SCALE] = (int64_t)p->b_scale;
+  symbols[GT__OUT_SCALE] = (int64_t)p->out_scale, symbols[GT__AMAX] = (int64_t)p->amax;
+  symbols[GT__BIAS] = (int64_t)p->bias, symbols[GT__ADDEND] = (int64_t)p->addend;
+  symbols[GT__ALPHA] = gt__bits(p->alpha), symbols[GT__BETA] = gt__bits(p->beta);
+  symbols[GT__EXPERT_ROWS] = (int64_t)p->expert_rows;
+  symbols[GT__STRIDE_A] = p->stride_a, symbols[GT__STRIDE_B] = p->stride_b, symbols[GT__STRIDE_C] = p->stride_c;
+}
+
+/* Preconditions bound each symbol before any arithmetic uses it, so they are tried in order. */
+static inline int gt__admits(const gt__kernel* kernel, const int64_t* symbols) {
+  int i;
+  for (i = 0; i < kernel->preconditions; ++i) {
+    const gt__precondition* rule = &gt__preconditions[kernel->first_precondition + i];
+    const int64_t value = gt__evaluate(rule->value, symbols);
+    if (value % rule->multiple_of != 0 || value < rule->minimum || value > rule->maximum) return 0;
+  }
+  return 1;
+}
+
+static inline int gt__is_nearer(int64_t tuned, int64_t other, int64_t m) {
+  const int64_t near = tuned > m ? tuned - m : m - tuned, far = other > m ? other - m : m - other;
+  return near < far || (near == far && tuned > other);
+}
+
+static inline int gt__is_as_tuned(const gt_problem* p) {
+  gt_problem dense = *p;
+  gt_make_dense(&dense);
+  if (p->batch > 1 && (p->stride_a != dense.stride_a || p->stride_b != dense.stride_b || p->stride_c != dense.stride_c)) return 0;
+  return p->lda == dense.lda && p->ldb == dense.ldb && p->ldc == dense.ldc &&
+         (p->a | p->b | p->c | p->bias | p->addend | p->a_scale | p->b_scale) % 256 == 0;
+}
+
+/* The exact entry; else the nearest tuned M within a factor of GT_MAX_M_RATIO whose kernel admits the operands. */
+static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p) {
+  const gt__entry* best;
+  int64_t symbols[GT__SYMBOLS];
+  gt_choice choice;
+  int i;
+  memset(&choice, 0, sizeof choice);
+  choice.entry = -1;
+  gt__bind(symbols, context, p, 0);
+  for (i = 0; i < GT__ENTRIES; ++i) {
+    const gt__entry* e = &gt__entries[i];
+    if (e->n != p->n || e->k != p->k || e->card != context->card) continue;
+    if (e->dtype != (int)p->dtype || e->layout != (int)p->layout || e->out_dtype != (int)p->out_dtype) continue;
+    if (e->scaling != (int)p->scaling || e->epilogue != p->epilogue || e->fast_accum != !!p->fast_accum || e->batch != p->batch) continue;
+    if (e->weights != (int)p->weights || e->group_size != p->group_size || e->zero_points != !!p->zero_points) continue;
+    if (e->experts != p->experts) continue;
+    if (p->m < 1 || p->m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * p->m) continue;
+    if (choice.entry >= 0 && !gt__is_nearer(e->m, choice.tuned_m, p->m)) continue;
+    if (e->kernel >= 0 && !gt__admits(&gt__kernels[e->kernel], symbols)) continue;
+    choice.entry = i, choice.tuned_m = e->m;
+  }
+  if (choice.entry < 0) return choice;
+  best = &gt__entries[choice.entry];
+  choice.match = best->m == p->m ? GT_MATCH_EXACT : GT_MATCH_NEAREST;
+  choice.use_cublaslt = best->kernel < 0;
+  if (best->kernel >= 0) {
+    choice.workspace_bytes = (size_t)gt__evaluate(gt__kernels[best->kernel].workspace_bytes, symbols);
+  } else if (best->m == p->m && gt__is_as_tuned(p)) {
+    choice.cublaslt_algorithm = best->algorithm;
+    choice.cublaslt_version = best->cublaslt_version;
+    choice.workspace_bytes = best->cublaslt_workspace_bytes;
+  }
+  return choice;
+}
+
+/* One argument with its expressions worked out. */
+typedef struct {
+  int64_t value;
+  cuuint64_t shape[GT__MAX_RANK], stride_bytes[GT__MAX_RANK];
+  cuuint32_t box[GT__MAX_RANK];
+} gt__value;
+
+typedef struct { unsigned grid[3]; gt__value values[GT__MAX_ARGUMENTS]; } gt__launch;
+
+static inline void gt__resolve(gt__launch* launch, const gt__step* step, const int64_t* symbols) {
+  int i, side;
+  for (side = 0; side < 3; ++side) launch->grid[side] = (unsigned)gt__evaluate(step->grid[side], symbols);
+  for (i = 0; i < step->arguments && i < GT__MAX_ARGUMENTS; ++i) {
+    const gt__argument* argument = &gt__arguments[step->first_argument + i];
+    gt__value* value = &launch->values[i];
+    memset(value, 0, sizeof *value);
+    value->value = gt__evaluate(argument->value, symbols);
+    for (side = 0; side < argument->rank && side < GT__MAX_RANK; ++side) {
+      value->shape[side] = (cuuint64_t)gt__evaluate(argument->shape[side], symbols);
+      value->box[side] = (cuuint32_t)gt__evaluate(argument->box[side], symbols);
+      if (side + 1 < argument->rank) value->stride_bytes[side] = (cuuint64_t)gt__evaluate(argument->stride_bytes[side], symbols);
+    }
+  }
+}
