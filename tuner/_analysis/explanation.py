@@ -17,6 +17,7 @@ from tuner._problem import Problem
 from tuner._results import Profile, Result
 from tuner._store.evidence import stored_numerics, stored_profile
 from tuner._store.reader import Reader
+from tuner._summation import Summation
 from tuner._support import why_unsupported
 
 
@@ -57,19 +58,20 @@ def _evidence(db: Database, result: Result) -> Evidence:
         instructions = str(error)
     fit = occupancy(kernel, result.problem, result.gpu)
     searched = family_bests(trials), knob_effects(kernel.variant, trials)
-    own = _summed(db, result)
+    own = _summed(db, result, kernel.summation)
     agreements = [agreement(own, other) for other in _relatives(db, result)] if own else []
     return Evidence(result, fit, instructions, *searched, stored_profile(db, result), own, agreements)
 
 
-def _summed(db: Database, result: Result) -> Summed | None:
-    summation = Reader(db).kernel(result.best.digest).summation
-    arithmetic = stored_numerics(db, result.gpu).get(summation.instruction) if summation else None
-    return Summed(result.gpu, result.problem, summation, arithmetic) if summation else None
+def _summed(db: Database, result: Result, summation: Summation | None) -> Summed | None:
+    if summation is None:
+        return None
+    return Summed(result.gpu, result.problem, summation, stored_numerics(db, result.gpu).get(summation.instruction))
 
 
 def _relatives(db: Database, result: Result) -> list[Summed]:
     """The winners that could be given the same rows: those of another M, or on another GPU."""
-    wanted = result.problem
-    others = Reader(db).winners(lambda _, problem: replace(problem, m=wanted.m) == wanted, searches=False)
-    return [summed for other in others if other.run_id != result.run_id and (summed := _summed(db, other))]
+    store, wanted = Reader(db), result.problem
+    others = store.winners(lambda _, problem: replace(problem, m=wanted.m) == wanted, searches=False)
+    found = (_summed(db, r, store.kernel(r.best.digest).summation) for r in others if r.run_id != result.run_id)
+    return [summed for summed in found if summed]

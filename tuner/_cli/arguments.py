@@ -61,6 +61,7 @@ database_option = click.option(
     help="The database. Default: $TUNE_DB, else ./tuning.db.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, alone, on standard output.")
+shapes_option = click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
 gpu_option = click.option("--gpu", metavar="NAME", help="Only GPUs with this name, or else with this in their name.")
 
 device_option = click.option(

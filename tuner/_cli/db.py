@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options, json_option
+from tuner._cli.arguments import database_option, filter_options, json_option, shapes_option
 from tuner._cli.db_diff import diff
 from tuner._cli.db_upkeep import merge, prune
 from tuner._errors import TunerError
@@ -31,7 +31,7 @@ def db() -> None:
 
 
 @db.command("list")
-@click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+@shapes_option
 @filter_options
 @click.option("--family", metavar="NAME", help="Only winners of this family.")
 @click.option("--stale/--fresh", default=None, help="Only winners whose template or NVRTC has, or has not, changed.")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options, json_option
+from tuner._cli.arguments import database_option, filter_options, json_option, shapes_option
 from tuner._errors import InputError
 
 
@@ -43,7 +43,7 @@ def merge(sources: tuple[Path, ...], database: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+@shapes_option
 @filter_options
 @click.option("--winners", "everything", is_flag=True, help="Remove the selected problems whole, winners included.")
 @click.option("--yes", is_flag=True, help="Remove them. Without this, only say what would go.")

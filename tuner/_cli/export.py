@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options
+from tuner._cli.arguments import database_option, filter_options, shapes_option
 from tuner._cli.output import STANDARD_OUTPUT, cannot_write, write_output
 from tuner._errors import InputError, TunerError
 
@@ -20,7 +20,7 @@ from tuner._errors import InputError, TunerError
     help="A table's file (default: standard output), or a bundle's folder.",
 )
 @click.option("--kernels-only", is_flag=True, help="Use our kernel even where cuBLASLt was faster.")
-@click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+@shapes_option
 @filter_options
 @database_option
 def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: Any) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options
+from tuner._cli.arguments import database_option, filter_options, shapes_option
 from tuner._errors import InputError, TunerError
 
 
 @click.command()
 @click.option("--out", type=click.Path(path_type=Path), default="report.html", help="Default: report.html.")
-@click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+@shapes_option
 @filter_options
 @database_option
 def report(out: Path, database: Path, **filters: Any) -> None:

@@ -20,7 +20,7 @@ def make_selector(
 ) -> Selector:
     sizes = {parse_shape(shape) for shape in shapes}
     dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
-    names = sorted({row["name"] for row in db.query("SELECT name FROM gpus")})
+    names = sorted({card.name for card in Reader(db).gpus()})
     chosen = None if gpu is None else matching_names(gpu, names)
     if chosen == []:
         raise InputError(f"{database} has no results from a GPU named {gpu!r}. It has: {', '.join(names) or 'none'}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tuner._families import packed
 from tuner._families.config import Reason, scales_fit, without_tensor_cores
-from tuner._families.launch import STEP_BYTES, stored_shape
+from tuner._families.launch import MAX_BOX, STEP_BYTES, stored_shape
 from tuner._families.repack import LINE_BYTES, Repack, Source, as_multiplied
 from tuner._formats import ELEMENT_BYTES
 from tuner._hardware import HOPPER, Gpu, ceil_div
@@ -18,7 +18,6 @@ from tuner._problem import Problem
 SWIZZLE_BYTES = {"32B": 32, "64B": 64, "128B": 128}
 BARRIER_BYTES = 16  # for each stage
 MAX_CLUSTER = 8
-_MAX_BOX = 256
 _SIDES = {"a": "m", "b": "n"}
 _PATTERN_BYTES = 1024  # of the widest swizzle
 _GATED_ROWS = 16  # eight of the gate, then eight of up
@@ -129,7 +128,7 @@ def share_a_stage(*tiles: PanelTile) -> bool:
         and tile.width_bytes >= 32
         and tile.bytes % pattern_bytes == 0
         and tile.rows % ((_GATED_ROWS if tile.gated else 8) * tile.sharers) == 0
-        and tile.rows // tile.sharers <= _MAX_BOX
+        and tile.rows // tile.sharers <= MAX_BOX
         for tile in tiles
     )
 

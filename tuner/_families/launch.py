@@ -9,6 +9,7 @@ from tuner._problem import MAX_BATCH, MAX_DIMENSION, Problem
 
 CHUNK_BYTES = 16  # the widest access
 STEP_BYTES = 32  # of K, in one instruction of the tensor cores
+MAX_BOX = 256  # along any side of what TMA moves at once
 MAX_COUNT = 2**31 - 1
 SIZES = (Scalar("i32", "m"), Scalar("i32", "n"), Scalar("i32", "k"))
 OUTPUT = (Scalar("pointer", "c"), Scalar("i64", "ldc"))

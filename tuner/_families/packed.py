@@ -1,13 +1,14 @@
 """The rules of a packed weight on wgmma's 64-row side. common/packed_tile.cuh is the other half."""
 
+from tuner._families.launch import MAX_BOX
 from tuner._formats import SPARSE
+from tuner._hardware import ceil_div
 from tuner._packing import HEADER_BYTES, SIDE_ROWS
 from tuner._plan import Expr, TensorMap
 from tuner._problem import Problem
 
 CODES: Expr = "add", "b", HEADER_BYTES
 _LEAST_BATCH_K = 32
-_MAX_BOX = 256
 _EXPOSED_CYCLES = 4  # of a slab's widening, even beside the widest products
 
 
@@ -17,7 +18,7 @@ def shrink(problem: Problem) -> int:
 
 
 def side_lines(problem: Problem, bk: int) -> int:
-    return -(-bk // problem.packing.span) * problem.packing.lines_per_span
+    return ceil_div(bk, problem.packing.span) * problem.packing.lines_per_span
 
 
 def side_map(problem: Problem, rows: int, bk: int) -> TensorMap:
@@ -39,7 +40,7 @@ def fits(problem: Problem, rows: int, bk: int, a_width_bytes: int) -> bool:
     whole_groups = bk % span == 0 or (span % bk == 0 and not problem.promotes)
     # A sparse instruction reads 64 bytes of each row of A.
     wide_enough = problem.weights != SPARSE or a_width_bytes >= 64
-    return rows <= _MAX_BOX and bk % (2 * _LEAST_BATCH_K) == 0 and whole_groups and wide_enough
+    return rows <= MAX_BOX and bk % (2 * _LEAST_BATCH_K) == 0 and whole_groups and wide_enough
 
 
 def batch_k(bk: int, sums: int) -> int:

@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
-from tuner._formats import DENSE, FP8, GROUP_SIZES, SCALE_BLOCK
+from tuner._formats import DENSE, FP8, GROUP_SIZES, QUANTISED, SCALE_BLOCK
 from tuner._workloads.settings import Settings
 
 _BLOCK = [SCALE_BLOCK, SCALE_BLOCK]
+_EIGHT_BIT = {"float": "e4m3", "int": "int8"}
 
 
 class Scheme(NamedTuple):
@@ -48,7 +49,7 @@ def read_scheme(settings: Settings) -> Scheme | None:
 
 def _packed(weights: str, group_size: object, zero_points: bool) -> Scheme | None:
     """The scales of a longer group are repeated when it is packed."""
-    if weights not in ("int4", "int8", "e4m3") or type(group_size) is not int:
+    if weights not in QUANTISED or type(group_size) is not int:
         return None
     size = 0 if group_size == -1 else math.gcd(group_size, GROUP_SIZES[0])
     return Scheme(None, None, weights, size, zero_points) if size in (0, *GROUP_SIZES) else None
@@ -62,7 +63,7 @@ def _narrow_weights(weights: Settings, inputs: Settings | None) -> Scheme | None
     scheme = None if reordered else _packed(kind, size, weights.get("symmetric") is False)
     if not (scheme and inputs):
         return scheme
-    dtype = {"float": "e4m3", "int": "int8"}.get(inputs.text("type") or "")
+    dtype = _EIGHT_BIT.get(inputs.text("type") or "")
     scaling = {"tensor": "tensor", "token": "row"}.get(inputs.text("strategy") or "")
     fits = dtype and scaling and inputs.get("num_bits") == 8 and inputs.get("symmetric") is not False
     return scheme._replace(dtype=dtype, scaling=scaling) if fits else None
@@ -74,7 +75,7 @@ def _group_scheme(group: Settings | None) -> Scheme | None:
         return _narrow_weights(weights, inputs)
     if not (weights and inputs) or weights.get("type") != inputs.get("type"):
         return None
-    dtype = {"float": "e4m3", "int": "int8"}.get(weights.text("type") or "")
+    dtype = _EIGHT_BIT.get(weights.text("type") or "")
     if not dtype or any(side.get("num_bits") != 8 or side.get("symmetric") is False for side in (weights, inputs)):
         return None
     strategies = weights.text("strategy"), inputs.text("strategy")
