@@ -26,15 +26,15 @@ ACTIVATIONS = ("relu", "gelu", "silu", "gated_silu")
 TERMS = ("alpha", "beta", "bias", *ACTIVATIONS)
 
 _DTYPE_SPELLINGS = {
-    "bf16": ("bfloat16", "bfloat"),
-    "fp16": ("float16", "half", "f16"),
-    "fp32": ("float32", "float", "f32", "single"),
+    "bf16": ("bfloat16", "bfloat", "bf16_r"),
+    "fp16": ("float16", "half", "f16", "f16_r"),
+    "fp32": ("float32", "float", "f32", "single", "f32_r"),
     "fp64": ("float64", "double", "f64"),
     "tf32": (),
-    "e4m3": ("fp8", "float8_e4m3fn", "fp8_e4m3"),
+    "e4m3": ("fp8", "float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3fn"),
     "e5m2": ("float8_e5m2", "fp8_e5m2"),
-    "int8": ("i8", "s8"),
-    "int32": ("i32", "s32"),
+    "int8": ("i8", "s8", "i8_r"),
+    "int32": ("i32", "s32", "i32_r"),
 }
 _DTYPES = {spelling: name for name, others in _DTYPE_SPELLINGS.items() for spelling in (name, *others)}
 _TERM_SPELLINGS = {"swiglu": "gated_silu", "swish": "silu"}

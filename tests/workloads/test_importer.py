@@ -11,11 +11,11 @@ from tests.workloads.reading import CAPTURED, LLAMA, calls, read
 from tests.workloads.test_models import EXTRAS, SMALL
 from tuner._errors import InputError
 from tuner._problem import MAX_DIMENSION
+from tuner._text import MAX_CHARACTERS
 from tuner._workloads.architectures import ARCHITECTURES
 from tuner._workloads.document import MAX_NESTING
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.importer import read_workload
-from tuner._workloads.lines import MAX_LINE
 from tuner._workloads.workload import MAX_PROBLEMS
 
 SEEDS = [
@@ -74,6 +74,16 @@ def test_every_format_is_known_by_its_content_however_it_was_saved(tmp_path, tex
     assert calls(read(tmp_path, ("\n" + text).replace("\n", "\r\n").encode(encoding))) == calls(read(tmp_path, text))
 
 
+def test_json_may_be_on_one_line_of_any_length_within_its_limit(tmp_path):
+    assert calls(read(tmp_path, [{"m": 16, "n": 4096, "k": 4096}] * 40_000)) == {"16x4096x4096 bf16 nt": 40_000}
+
+
+@pytest.mark.parametrize("update", ["\x1b[32m 10%|██▏ | 1/10\r", "step 7: loss 0.1\n"])
+def test_a_log_is_found_after_much_of_the_programs_own_output(tmp_path, update):
+    log = (CAPTURED / "cublaslt.log").read_text()
+    assert calls(read(tmp_path, (update * 30_000 + log).encode() + b"\xff\n")) == calls(read(tmp_path, log))
+
+
 def test_a_pipe_is_read():
     reading, writing = os.pipe()
     os.write(writing, b"m,n,k\n1,2,3\n")
@@ -110,7 +120,7 @@ def test_buckets_bring_too_many_problems_within_the_limit(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        pytest.param("m,n,k\n" + "1" * (MAX_LINE + 1), "line 2: It is over 1,048,576 characters", id="line"),
+        pytest.param("m,n,k\n" + "1" * (MAX_CHARACTERS + 1), "line 2: It is over 8 MiB long", id="line"),
         pytest.param("[\n" * (MAX_NESTING + 1), "line 33: JSON may nest 32 deep", id="nesting"),
         pytest.param("[\n" + f'"{"x" * 10**6}",\n' * 9, "line 10: JSON may be up to 8 MiB", id="size"),
         pytest.param(f'[{{"m": {"9" * 5000}, "n": 1, "k": 1}}]', "Item 1: M is 'inf'", id="digits"),

@@ -83,6 +83,16 @@ def test_groups_are_chosen_by_name(tmp_path):
         ("m,n,k,count\n1,2,3,1.5", "line 2: The count is '1.5'"),
         ("m,n,k,count\n1,2,3,0", "Every row was skipped.*count is 0"),
         ("m,n,k\0", "not a text file"),
+        ('m,n,k,note\n1,2,3,"big one\n4,5,6,x\n7,8,9,y\n', "line 2: It is not valid CSV"),
+        ('m,n,k,note\n1,2,3,a\n1,2,3,"big one\n4,5,6,"x"\n', "line 3: It is not valid CSV"),
+        ('m,n,k,note\n1,2,3,"big one\n4,5,6,x\n7,8,9,12"\n', "line 2: A quoted cell runs on into the row '4,5,6,x'"),
+        ('note,m,n,k\n"a,1,2,3\nb",4,5,6\n', "line 2: A quoted cell runs on"),
+        ('m,n,k,"note\n1,2,3,x\n', "line 1: It is not valid CSV"),
+        ('m,n,k\n"1"6,2,3\n', "line 2: It is not valid CSV"),
+        ("m,n,k,calls,occurrences\n1,2,3,4,5", "line 2: 'calls' and 'occurrences' both give count"),
+        ("m,n,k,data_type\n1,2,3,fp4", "line 2: Unknown dtype"),
+        ("m,n,k,type\n1,2,3,fp16\n1,2,3,mlp", "line 3: Unknown dtype"),
+        ("m,n,k,a_type,b_type\n1,2,3,e4m3,e5m2", "Every row was skipped.*different types"),
     ],
 )
 def test_a_bad_suite_is_refused_with_its_line_and_cause(tmp_path, text, cause):

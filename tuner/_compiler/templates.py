@@ -8,7 +8,8 @@ import jinja2
 import jinja2.meta
 
 from tuner._errors import InputError
-from tuner._files import data_path, read_text
+from tuner._files import data_path
+from tuner._text import read_text
 
 
 class Templates:
@@ -68,7 +69,8 @@ class Templates:
         if name not in self._files:
             if not (path := self._path(name)).is_file():
                 return None
-            self._files[name] = path, read_text(path)
+            built_in = path.is_relative_to(data_path("templates"))
+            self._files[name] = path, path.read_text("utf-8") if built_in else read_text(path)
         path, text = self._files[name]
         return text, str(path), lambda: True
 

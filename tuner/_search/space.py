@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tuner._errors import InputError
-from tuner._files import data_path, read_text
+from tuner._files import data_path
 from tuner._kernel import Knob
+from tuner._text import read_text
 
 # At worst pruning visits every point, at some 100,000 a second.
 MAX_POINTS = 5_000_000
@@ -67,7 +68,7 @@ def load_space(domains: Mapping[str, Values], families: Sequence[str], path: Pat
     """The grids of `families`, or of all if none is named. `domains` has the values that each knob allows."""
     if path is None:
         return [grid for family in families or domains for grid in _built_in(family, domains)]
-    grids = _read(path, domains, families[0] if len(families) == 1 else path.stem)
+    grids = _parse(read_text(path), path, domains, families[0] if len(families) == 1 else path.stem)
     chosen = [
         _completed(grid, _built_in(grid.family, domains)[0].values)
         for grid in grids
@@ -82,12 +83,13 @@ def load_space(domains: Mapping[str, Values], families: Sequence[str], path: Pat
 
 
 def _built_in(family: str, domains: Mapping[str, Values]) -> list[Grid]:
-    return _read(data_path("search_spaces") / f"{family}.toml", domains, family)
+    path = data_path("search_spaces") / f"{family}.toml"
+    return _parse(path.read_text("utf-8"), path, domains, family)
 
 
-def _read(path: Path, domains: Mapping[str, Values], implied_family: str) -> list[Grid]:
+def _parse(text: str, path: Path, domains: Mapping[str, Values], implied_family: str) -> list[Grid]:
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Write each knob as a list: bm = [64, 128]") from None
     if implied_family in domains and any(key in (*domains[implied_family], _BK_BYTES) for key in document):

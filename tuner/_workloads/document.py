@@ -1,16 +1,18 @@
 """JSON: parsing it within limits, and our own list of problems."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tuner._errors import InputError
+from tuner._text import MAX_CHARACTERS
+from tuner._workloads.columns import plain_name
 from tuner._workloads.lines import Line, LineError
-from tuner._workloads.records import DEEPBENCH_FIELDS, FIELDS, field_name, read_record
-from tuner._workloads.workload import Skip, Use
+from tuner._workloads.sheet import Sheet
+from tuner._workloads.workload import Found, Note
 
-MAX_CHARACTERS = 8 * 2**20
 MAX_NESTING = 32
 # A string may be unfinished, so that no quote is ever scanned twice.
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
@@ -22,7 +24,7 @@ def parse(lines: Iterable[Line]) -> Any:
         texts.append(line)
         if (size := size + len(line)) > MAX_CHARACTERS:
             raise LineError(number, f"JSON may be up to {MAX_CHARACTERS >> 20} MiB. Check that this is the right file.")
-        for token in _STRUCTURE.findall(line):
+        for token in map(re.Match.group, _STRUCTURE.finditer(line)):
             if (depth := depth + (token in "[{") - (token in "]}")) > MAX_NESTING:
                 raise LineError(number, f"JSON may nest {MAX_NESTING} deep. Check that this is the right file.")
     try:
@@ -44,32 +46,33 @@ def _object(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def problems_in(document: Any) -> list[Any] | None:
-    """The items of a list of ours, or None for any other document."""
+def recognises(document: Any) -> bool:
+    """Whether it is a list of problems, bare or under the key `problems`, or a single one."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else None
-    if isinstance(listed := document.get("problems"), list):
-        return listed
-    names = set(map(field_name, document))
-    return [document] if names >= set("mnk") or "shape" in names else None
+        return isinstance(document, list)
+    names = set(map(plain_name, document))
+    return isinstance(document.get("problems"), list) or names >= set("mnk") or "shape" in names
 
 
-def read(items: Sequence[Any]) -> Iterator[Use | Skip]:
+def read(document: Any) -> Iterator[Found]:
+    items = document if isinstance(document, list) else [document]
+    if isinstance(document, dict) and isinstance(document.get("problems"), list):
+        items = document["problems"]
+        if others := [repr(key[:60]) for key in document if key != "problems"]:
+            yield Note(f"The keys beside problems are not read: {', '.join(others)}.")
+    sheet = Sheet("key")
+    column_of = functools.cache(sheet.add_column)
     for number, item in enumerate(items, 1):
         try:
-            fields = _fields({"shape": item} if isinstance(item, str) else item)
-            yield read_record(fields, f"item {number}", deepbench=any(name in fields for name in DEEPBENCH_FIELDS))
+            yield sheet.read({column_of(key): text for key, text in _cells(item)}, f"item {number}")
         except InputError as error:
             raise InputError(f"Item {number}: {error}") from None
+    yield from sheet.notes()
 
 
-def _fields(item: Any) -> dict[str, str]:
-    if not isinstance(item, dict):
+def _cells(item: Any) -> Iterator[tuple[str, str]]:
+    if not isinstance(item, dict | str):
         raise InputError('It is not a problem. Write one as: {"m": 16, "n": 4096, "k": 4096, "count": 32}')
-    fields = {}
-    for key, value in item.items():
-        if (name := field_name(key)) in FIELDS and value is not None and (text := str(value).strip()):
-            if name in fields:
-                raise InputError(f"It has {name} twice. Keep one.")
-            fields[name] = text
-    return fields
+    for key, value in ({"shape": item} if isinstance(item, str) else item).items():
+        if value is not None and (text := str(value).strip()):
+            yield key, text

@@ -7,13 +7,16 @@ from pathlib import Path
 
 from tuner._errors import InputError
 from tuner._formats import parse_dtype
+from tuner._text import open_text
 from tuner._workloads import cublaslt, document, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
-from tuner._workloads.lines import MAX_LINE, Line, LineError, open_lines
-from tuner._workloads.workload import Skip, Use, Workload
+from tuner._workloads.lines import Line, LineError, numbered_lines
+from tuner._workloads.workload import Found, Skip, Use, Workload
 
-# A log on standard output may begin only after much of the program's own.
-_HEAD_LINES = 10_000
+# In lines and in characters: the head, which is held while the format is chosen, and how much further a log may
+# begin. On standard output it follows the program's own lines, of which each update of a progress bar is one.
+_HEAD = 10_000, 2 * 2**20
+_BEFORE_A_LOG = 1_000_000, 256 * 2**20
 _TITLE_LINES = 50
 _MODEL = "a model's config"
 _LOG = "a cuBLASLt log"
@@ -28,25 +31,27 @@ def read_workload(
     dtype = dtype if dtype is None else parse_dtype(dtype)
     if path.is_dir() and not (path := path / "config.json").exists():
         raise InputError(f"The folder {path.parent} has no config.json. Name a model's folder, or a file.")
-    with open_lines(path) as lines:
+    with open_text(path) as text:
         try:
-            source, found = _choose(lines, deployment or Deployment(), dtype)
+            source, found = _choose(numbered_lines(text), deployment or Deployment(), dtype)
             if deployment and source != _MODEL:
                 raise InputError(f"It is {source}. --tokens, --tp and --unfused are only for {_MODEL}.")
             workload = Workload(source, bucket=bucket, dtype=dtype)
             for item in found:
-                if isinstance(item, Skip):
+                if isinstance(item, Use):
+                    workload.add(item)
+                elif isinstance(item, Skip):
                     workload.skip(item)
                 else:
-                    workload.add(item)
+                    workload.notes[item.text] = None
             _require_problems(workload)
         except InputError as error:
             raise InputError(f"{path}{',' if isinstance(error, LineError) else ':'} {error}") from None
     return workload
 
 
-def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Use | Skip]]:
-    head = _head(lines)
+def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Found]]:
+    head = list(_first(lines, *_HEAD))
     whole = itertools.chain(head, lines)
     filled = [(number, text) for number, text in head if text.strip()]
     if any(cublaslt.recognises(text) for _, text in filled):
@@ -55,23 +60,23 @@ def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) ->
         parsed = document.parse(whole)
         if huggingface.recognises(parsed):
             return _MODEL, huggingface.read(parsed, deployment, dtype)
-        if (items := document.problems_in(parsed)) is not None:
-            return "a list of problems", document.read(items)
+        if document.recognises(parsed):
+            return "a list of problems", document.read(parsed)
         raise InputError('This JSON has no "model_type", as a model\'s config does, and is no list of problems.')
     if header := table.find_header(filled[:_TITLE_LINES]):
         return "a table", table.read(whole, header)
     if any(tunableop.recognises(text) for _, text in filled[:_TITLE_LINES]):
         return "a TunableOp file", tunableop.read(whole)
+    if start := next((line for line in _first(lines, *_BEFORE_A_LOG) if cublaslt.recognises(line[1])), None):
+        return _LOG, cublaslt.read(itertools.chain([start], lines))
     raise _unrecognised(filled)
 
 
-def _head(lines: Iterator[Line]) -> list[Line]:
-    head, size = [], 0
-    for line in itertools.islice(lines, _HEAD_LINES):
-        head.append(line)
-        if (size := size + len(line[1])) > 2 * MAX_LINE:
-            break
-    return head
+def _first(lines: Iterator[Line], count: int, characters: int) -> Iterator[Line]:
+    for line in itertools.islice(lines, count):
+        yield line
+        if (characters := characters - len(line[1])) < 0:
+            return
 
 
 def _unrecognised(filled: Sequence[Line]) -> InputError:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tuner._errors import InputError
 from tuner._problem import Problem, make_problem
@@ -31,6 +31,15 @@ class Skip(NamedTuple):
 
     reason: str
     place: int | str
+
+
+class Note(NamedTuple):
+    """A remark on the whole file, for standard error."""
+
+    text: str
+
+
+Found: TypeAlias = Use | Skip | Note
 
 
 @dataclass
