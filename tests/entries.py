@@ -1,16 +1,20 @@
-"""Made-up entries with real plans."""
+"""Entries with real plans and made-up times."""
 
 from dataclasses import replace
 
 from tests.store.records import GPU, kernel
-from tuner._bundle.folder import write_bundle
+from tests.support import build_all
+from tuner._build.pruning import survey
 from tuner._bundle.manifest import pack
+from tuner._bundle.writing import write_bundle
 from tuner._export.header import HEADER, c_header
 from tuner._families import Skinny
+from tuner._hardware import Target
 from tuner._kernel import Variant
 from tuner._problem import make_problem
 from tuner._results import Pick
-from tuner._table import Card, Entry, Vendor
+from tuner._table import Card, Entry, Index, Listing, Vendor
+from tuner._tuning.options import Options, Recipe
 
 CARD = Card(GPU.name, GPU.sm_count)
 SKINNY = Skinny(16, 64, 64, 4, "128B", 2, 1)
@@ -21,6 +25,18 @@ def entry(m=16, config=SKINNY, *, n=256, k=512, card=CARD, backend="kernel", **k
     problem = make_problem((m, n, k), **kind)
     made = replace(kernel(), variant=Variant(config.family, config.knobs, "hash"), plan=config.plan(problem, GPU))
     return Entry(card, GPU.arch, problem, backend, made, 10.0, VENDOR, "cold")
+
+
+def any_entry(problem, gpu):
+    """With a real kernel: the best estimated that compiles."""
+    candidates = survey(Recipe(Options()).space, problem, Target(gpu)).candidates
+    configs = (candidate.config for candidate in sorted(candidates, key=lambda candidate: candidate.estimate_us))
+    built = next(found for config in configs for found in build_all([config], problem, gpu))
+    return Entry(Card.of(gpu), gpu.arch, problem, "kernel", built, 1e4, None, "cold", forced=True)
+
+
+def index_of(entries):
+    return Index(Listing(entry.card, entry.problem, lambda entry=entry: entry) for entry in entries)
 
 
 def make_bundle(folder, entries):

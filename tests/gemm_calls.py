@@ -45,10 +45,11 @@ def call_of(problem, device, sizes=None):
 
 
 def assert_right(result, problem, case, call, slack=0.0):
-    """`slack` allows for PyTorch rounding the product before the epilogue."""
+    """`slack` allows for an algorithm of cuBLASLt's that rounds its partial sums."""
     assert result.dtype == call["out_dtype"]
     assert result.shape == case.exact.shape[problem.batch == 1 :]
     relative, _, floor = tolerance(problem)
+    slack += 0.01 * (problem.dtype == "tf32" and result.is_cpu)  # a CPU does not round the operands
     allowed = case.slack + slack * abs(case.exact).max(initial=0)
     error = abs(result.cpu().double().numpy() - case.exact)
     assert (error <= allowed + relative * (abs(case.exact) + allowed) + floor).all()

@@ -1,7 +1,6 @@
 import pytest
 
 from tuner._errors import InputError
-from tuner._gpu.device import NoGpuError, require_recent_driver
 from tuner._hardware import Target, register_allowance, typical_gpu
 
 
@@ -37,9 +36,3 @@ def test_architectures_go_by_their_usual_names():
     assert {typical_gpu(name).arch for name in ("sm_90a", "SM90", "90", "9.0", "sm_90")} == {"sm_90a"}
     with pytest.raises(InputError, match="sm_80, sm_86"):
         typical_gpu("sm_70")
-
-
-def test_an_old_driver_is_named_with_the_remedy():
-    require_recent_driver(13000)
-    with pytest.raises(NoGpuError, match=r"(?s)CUDA 12\.4.*driver 580.*--dry-run"):
-        require_recent_driver(12040)

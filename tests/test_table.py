@@ -1,12 +1,12 @@
 import pytest
 
-from tests.entries import CARD, entry
+from tests.entries import CARD, entry, index_of
 from tuner._errors import InputError
 from tuner._families import Mma
 from tuner._problem import make_problem
-from tuner._table import Card, Index
+from tuner._table import Card
 
-INDEX = Index([entry(16), entry(24), entry(64), entry(1000, backend="cublaslt")])
+INDEX = index_of([entry(16), entry(24), entry(64), entry(1000, backend="cublaslt")])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_only_m_may_differ(problem):
 
 def test_an_entry_whose_kernel_cannot_take_the_operands_is_passed_over_with_the_reason():
     any_alignment = entry(33, Mma(32, 32, 32, 16, 16, 2, 1, "xor", 1, 128), layout="tn")
-    index = Index([entry(24, layout="tn"), any_alignment])
+    index = index_of([entry(24, layout="tn"), any_alignment])
     found = index.find(CARD, make_problem((25, 256, 512), layout="tn"))
     assert (found.match, found.tuned_m) == ("nearest", 33)
     assert "M=24 needs lda to be a multiple of 8" in found.reason
@@ -54,9 +54,30 @@ def test_an_entry_whose_kernel_cannot_take_the_operands_is_passed_over_with_the_
 
 
 def test_a_name_must_pick_out_one_card():
-    index = Index([entry(card=card) for card in (Card("H100", 132), Card("H100", 16), Card("H200", 132))])
+    index = index_of([entry(card=card) for card in (Card("H100", 132), Card("H100", 16), Card("H200", 132))])
     assert index.card_named("h2") == ("H200", 132)
     assert index.card_named("H100", 16) == ("H100", 16)
     for ambiguous in (lambda: index.card_named("H100"), index.only_card):
         with pytest.raises(InputError, match=r"H100 \(16 SMs\)"):
             ambiguous()
+
+
+@pytest.mark.parametrize(
+    ("asked", "tuned", "is_it"),
+    [
+        ("NVIDIA H20", "NVIDIA H200", False),
+        ("h20", "NVIDIA H200", False),
+        ("A10", "NVIDIA A100-SXM4-80GB", False),
+        ("L4", "NVIDIA L40S", False),
+        ("L40", "NVIDIA L40S", False),
+        ("H200", "NVIDIA GH200 480GB", False),
+        ("NVIDIA H200", "NVIDIA H200 NVL", False),
+        ("NVIDIA GeForce RTX 3090", "NVIDIA GeForce RTX 3090 Ti", False),
+        ("NVIDIA H100", "NVIDIA H100 80GB HBM3", True),
+        ("nvidia a100", "NVIDIA A100-SXM4-80GB", True),
+        ("4090", "NVIDIA GeForce RTX 4090", True),
+    ],
+)
+def test_one_models_name_does_not_stand_for_anothers(asked, tuned, is_it):
+    index = index_of([entry(card=Card(tuned, 100))])
+    assert index.find(index.card_named(asked), entry().problem).match == ("exact" if is_it else "miss")

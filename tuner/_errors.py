@@ -1,5 +1,8 @@
 """Failures that the command line reports as a message naming the cause and the remedy."""
 
+import shlex
+import sys
+
 
 class TunerError(Exception):
     """Something went wrong that is not the input's fault."""
@@ -23,3 +26,8 @@ class NoKernelError(TunerError):
 
 class BundleError(InputError):
     """A bundle is missing, truncated, altered, or newer than this version can read."""
+
+
+def install_command(requirement: str) -> str:
+    """For this very Python. It names the library itself, since gemm-tuner and its extras are on no index."""
+    return shlex.join([sys.executable, "-m", "pip", "install", requirement])

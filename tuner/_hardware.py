@@ -19,6 +19,10 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def capability_of(arch: str) -> int:
+    return int(arch.removeprefix("sm_").removesuffix("a"))
+
+
 def register_allowance(threads: int) -> int:
     """The most registers that each thread of a block this large can start with."""
     warps = ceil_div(threads, 32 * _PARTITIONS)
@@ -40,7 +44,7 @@ class Gpu:
 
     @property
     def capability(self) -> int:
-        return int(self.arch.removeprefix("sm_").removesuffix("a"))
+        return capability_of(self.arch)
 
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many such blocks one SM holds at once; zero means that the kernel cannot launch."""
@@ -78,10 +82,14 @@ _TYPICAL = {
         Gpu("T4", "sm_75", 40, 64 * 1024, 1024, 1590, 320, 16 << 30),
         Gpu("A100", "sm_80", 108, 163 * 1024, 2048, 1410, 2039, 80 << 30),
         Gpu("A40", "sm_86", 84, 99 * 1024, 1536, 1740, 696, 48 << 30),
+        Gpu("Jetson AGX Orin", "sm_87", 16, 163 * 1024, 1536, 1300, 204, 64 << 30),
         Gpu("L40S", "sm_89", 142, 99 * 1024, 1536, 2520, 864, 48 << 30),
         Gpu("H100", HOPPER, 132, 227 * 1024, 2048, 1980, 3352, 80 << 30),
         Gpu("B200", "sm_100", 148, 227 * 1024, 2048, 1965, 8000, 180 << 30),
+        Gpu("B300", "sm_103", 148, 227 * 1024, 2048, 2032, 8000, 270 << 30),
+        Gpu("Jetson AGX Thor", "sm_110", 20, 227 * 1024, 1536, 1570, 273, 128 << 30),
         Gpu("RTX 5090", "sm_120", 170, 99 * 1024, 1536, 2407, 1792, 32 << 30),
+        Gpu("GB10", "sm_121", 48, 99 * 1024, 1536, 2418, 273, 128 << 30),
     )
 }
 ARCHITECTURES = tuple(_TYPICAL)

@@ -1,3 +1,17 @@
+// Waits for the first phase of a barrier that counts the bytes of other blocks' st.async. Those release at cluster
+// scope, with which a wait's default scope, the block, does not pair. A plain acquire at cluster scope also empties
+// L1, so from CUDA 12.8 a fence acquires shared memory alone.
+DEVICE void await_peer_stores(u32 barrier) {
+#define WAIT(order) \
+  "{ .reg .pred done; RETRY: mbarrier.try_wait.parity." order ".cluster.shared::cta.b64 done, [%0], 0; @!done bra RETRY; }"
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile(WAIT("relaxed") "fence.acquire.sync_restrict::shared::cluster.cluster;" :: "r"(barrier) : "memory");
+#else
+  asm volatile(WAIT("acquire") :: "r"(barrier) : "memory");
+#endif
+#undef WAIT
+}
+
 // Adds up the patches of SPLIT teams of a cluster, each of which has PATCHES in each of WARPS warps (sm_90).
 // A block has TEAMS of them, each with whole warpgroups, and with shared memory TEAM_BYTES on from the last.
 // Every patch has an owner, to whose shared memory the others send theirs. The sum is in rank order.
@@ -42,7 +56,7 @@ template <int SPLIT, int WARPS, int PATCHES, int TEAMS, int TEAM_BYTES> struct C
 
   DEVICE void await_letters() const {
     if constexpr (ONE_BLOCK) asm volatile("bar.sync 1, %0;" :: "n"(32 * WARPS * TEAMS) : "memory");
-    else barrier_wait(barrier, 0);
+    else await_peer_stores(barrier);
   }
 
   DEVICE Quad total(int patch, Quad own) const {

@@ -54,6 +54,28 @@ def test_peaks_match_the_datasheet(arch, dtype, published):
     assert (roof.peak_tflops, roof.bound) == (pytest.approx(published, rel=0.01), "arithmetic")
 
 
+@pytest.mark.parametrize(
+    ("name", "arch", "sms", "mhz", "dtype", "published"),
+    [
+        ("NVIDIA H20", "sm_90a", 78, 1830, "bf16", 148),
+        ("NVIDIA H200", "sm_90a", 132, 1830, "e4m3", 1979),
+        ("NVIDIA GeForce RTX 4090", "sm_89", 128, 2520, "bf16", 165.2),
+        ("NVIDIA GeForce RTX 4090", "sm_89", 128, 2520, "int8", 660.6),
+        ("NVIDIA GeForce RTX 4090", "sm_89", 128, 2520, "e4m3", 330.3),
+        ("NVIDIA GeForce RTX 3090", "sm_86", 82, 1695, "bf16", 71.2),
+        ("NVIDIA GeForce RTX 5090", "sm_120", 170, 2407, "int8", 838),
+        ("NVIDIA L40", "sm_89", 142, 2490, "bf16", None),
+        ("NVIDIA A10G", "sm_86", 80, 1710, "bf16", None),
+        ("NVIDIA H20 Next", "sm_100", 78, 1830, "bf16", None),
+    ],
+)
+def test_a_peak_is_that_models_own_or_is_not_shown(name, arch, sms, mhz, dtype, published):
+    roof = roofline(
+        make_problem((4096,) * 3, dtype), replace(HOPPER, name=name, arch=arch, sm_count=sms, clock_mhz=mhz)
+    )
+    assert (roof and roof.peak_tflops) == (published and pytest.approx(published, rel=0.015))
+
+
 def test_decoding_is_bound_by_its_bytes():
     roof = roofline(make_problem((1, 1000, 1000)), HOPPER)
     assert (roof.bound, roof.least_us) == ("memory", pytest.approx(2_004_000 / 3352e3))

@@ -1,13 +1,19 @@
 import ctypes
 import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.entries import entry, make_bundle
-from tuner._bundle.folder import read_bundle
+from tests.support import ROOT
 from tuner._bundle.manifest import checksum
+from tuner._bundle.reading import load_bundle, read_bundle
 from tuner._errors import BundleError, InputError
+from tuner._files import draft_of
 from tuner._table import Card
 
 ENTRIES = [entry(16), entry(64, backend="cublaslt"), entry(card=Card('../"odd"\n', 7))]
@@ -40,11 +46,49 @@ def test_entries_come_back_whole(bundle):
     ],
     ids=["missing", "truncated", "altered"],
 )
-def test_a_spoiled_file_is_refused_by_name(bundle, pattern, spoil):
+def test_a_spoiled_file_is_refused_by_name_and_exporting_mends_it(bundle, pattern, spoil):
     path = next(bundle.glob(pattern))
     spoil(path)
-    with pytest.raises(BundleError, match=path.name):
-        read_bundle(bundle)
+    for read in (read_bundle, load_bundle):
+        with pytest.raises(BundleError, match=path.name):
+            read(bundle)
+    assert read_bundle(make_bundle(bundle, ENTRIES)) == ENTRIES
+
+
+def test_a_loaded_bundle_outlives_its_folder(bundle):
+    listings = load_bundle(bundle)
+    shutil.rmtree(bundle)
+    kernels = [listing.open().kernel for listing in listings]
+    assert kernels == [replace(made.kernel, source="") for made in ENTRIES]
+
+
+def test_a_replaced_bundle_keeps_its_permissions(bundle):
+    modes = {bundle: 0o700, bundle / "manifest.json": 0o600}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    make_bundle(bundle, [entry(k=64)])
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+
+
+def test_what_a_killed_export_left_is_removed_by_the_next_but_a_running_ones_draft_is_not(bundle, tmp_path):
+    code = f"""
+import os, pathlib
+from tests.entries import entry, make_bundle
+pathlib.Path.write_bytes = lambda *_: os.kill(os.getpid(), 9)
+make_bundle(pathlib.Path({str(bundle)!r}), [entry()])
+"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == -9
+    assert (len(list(tmp_path.iterdir())), read_bundle(bundle)) == (2, ENTRIES)
+    with draft_of(tmp_path / "other") as running:
+        running.mkdir()
+        make_bundle(bundle, ENTRIES)
+        assert set(tmp_path.iterdir()) == {bundle, running}
+
+
+def test_another_programs_manifest_is_not_taken_for_a_damaged_one(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "my app"}')
+    with pytest.raises(InputError, match=r"holds manifest\.json"):
+        make_bundle(tmp_path, ENTRIES)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,11 @@ import lzma
 import shutil
 from dataclasses import replace
 
+import pytest
+
 from tests.store.records import GPU, PROBLEM, begin, kernel, store_result, trial
 from tests.support import ROOT, sql, tune, tune_json
+from tuner._errors import TunerError
 from tuner._problem import make_problem
 from tuner._results import Status, Timing
 from tuner._store import connection
@@ -108,6 +111,28 @@ def test_prune_keeps_faults_and_what_a_rerun_would_resume(database):
         begin(db).add_trials([trial()], 1)
     tune_json("db", "prune", "--yes", "--db", database)
     assert sql(database, "SELECT id FROM runs") == [(1,), (3,), (4,)]
+
+
+@pytest.mark.parametrize("options", [(), ("--winners", "--dtype", "bf16")])
+def test_prune_keeps_a_run_that_is_still_going(database, options):
+    with connection.writing(database) as db:
+        (slow := begin(db)).add_trials([trial()], 1)
+        for _ in range(2):
+            store_result(database)
+        tune_json("db", "prune", "--yes", *options, "--db", database)
+        slow.add_trials([trial(2)], 2)
+        assert slow.finish([Standing(kernel(), Timing(9, 0, None, ()), 0)], None).search.trials == {"ok": 2}
+    assert sql(database, "PRAGMA foreign_key_check") == []
+
+
+def test_a_run_that_has_been_silent_for_a_day_is_pruned_and_is_told_so(database):
+    with connection.writing(database) as db:
+        stopped = begin(db)
+        sql(database, "UPDATE runs SET started_at = '2026-01-01T00:00:00+00:00'")
+        tune_json("db", "prune", "--yes", "--winners", "--dtype", "bf16", "--db", database)
+        store_result(database, OTHER)  # takes the same id
+        with pytest.raises(TunerError, match="pruned while it was stopped"):
+            stopped.add_trials([trial()], 1)
 
 
 def test_winners_go_only_when_selected(database):

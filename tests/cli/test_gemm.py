@@ -25,6 +25,12 @@ def test_a_dry_run_compiles_and_prunes_with_no_gpu_and_no_database(tmp_path, arc
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(("arch", "kind"), [("sm_89", ()), ("sm_100", ("--scaling", "block"))])
+def test_most_of_a_dry_run_of_fp8_survives_outside_hopper(arch, kind):
+    (run,) = tune_json("gemm", "--dry-run", "--shape", "1024x4096x4096", "--dtype", "e4m3", "--arch", arch, *kind)
+    assert len(run["candidates"]) >= 12
+
+
 def test_limits_tighten_a_dry_run():
     (run,) = tune_json(*DRY, "--arch", "sm_90a", "--trials", 6, "--max-registers", 64, "--max-smem", "32KiB")
     assert run["candidates"]

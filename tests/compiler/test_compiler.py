@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support import ROOT, edited_templates
@@ -42,6 +44,22 @@ def test_the_cache_is_reused_and_mends_itself(tmp_path, monkeypatch):
     entry.write_bytes(whole[:-9])
     assert compile_cached(SOURCE, OPTIONS).cubin == first.cubin
     assert compile_cached(SOURCE, nvrtc.options_for("sm_86")).cubin != first.cubin
+
+
+def test_the_cache_keeps_within_its_limit_and_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    compiled = []
+    monkeypatch.setenv("TUNE_CACHE", str(tmp_path))
+    monkeypatch.setenv("TUNE_CACHE_MB", "1")
+    monkeypatch.setattr(
+        nvrtc, "compile_source", lambda source, _: compiled.append(source) or nvrtc.Compiled(os.urandom(1000), "")
+    )
+    (tmp_path / "00").mkdir()
+    (mine := tmp_path / "00/notes.txt").write_bytes(bytes(9000))
+    for number in range(2500):
+        for source in ("often used", str(number)):
+            compile_cached(source, ())
+    assert 500_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*") if path != mine) <= 1_000_000
+    assert (compiled.count("often used"), mine.exists()) == (1, True)
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):

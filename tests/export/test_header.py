@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.entries import CARD, VENDOR, entry, make_bundle
+from tests.entries import CARD, VENDOR, entry, index_of, make_bundle
 from tests.store.records import GPU
 from tests.support import ROOT, cuda_include, sample_configs
 from tests.varieties import EVERY_KIND
@@ -20,7 +20,7 @@ from tuner._formats import SCALINGS, TERMS, WEIGHTS
 from tuner._kernel import dense_symbols
 from tuner._plan import EXTRAS, OPERATORS, Scalar, evaluate
 from tuner._problem import LAYOUTS, make_problem
-from tuner._table import Card, Index
+from tuner._table import Card
 
 WARNINGS = "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
 COMPILERS = {"c": ("cc", "-x", "c", "-std=c99"), "c++": ("c++", "-x", "c++", "-std=c++11")}
@@ -50,7 +50,8 @@ def all_entries():
         yield two_steps(made) if m == 128 else made
 
 
-INDEX = Index(all_entries())
+ENTRIES = list(all_entries())
+INDEX = index_of(ENTRIES)
 
 
 def build(compiler, bundle, source, *options):
@@ -62,7 +63,7 @@ def build(compiler, bundle, source, *options):
 @pytest.fixture(scope="module", params=COMPILERS)
 def library(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("header")
-    bundle = make_bundle(folder / "bundle", INDEX.entries)
+    bundle = make_bundle(folder / "bundle", ENTRIES)
     build(request.param, bundle, Path(__file__).with_name("probe.c"), "-shared", "-fPIC", "-o", folder / "probe.so")
     return ctypes.CDLL(str(folder / "probe.so"))
 
@@ -124,7 +125,7 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
     chosen = found._entry
     expected = [
         ["miss", "nearest", "exact"].index(found.match),
-        INDEX.entries.index(chosen) if chosen else -1,
+        ENTRIES.index(chosen) if chosen else -1,
         found.backend == "cublaslt",
     ]
     if found.backend == "kernel":

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
-from tests.entries import make_bundle
+from tests.entries import any_entry, make_bundle
 from tests.export.test_header import build
 from tests.gpu.test_kernels import TWO_SETS
 from tests.support import build_all, loaded_driver
@@ -20,6 +22,7 @@ from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 
 torch = pytest.importorskip("torch")
+from tests.arithmetic import assert_follows_the_arithmetic, problems  # noqa: E402
 from tests.gemm_calls import assert_right, call_of  # noqa: E402
 
 pytestmark = pytest.mark.gpu
@@ -61,7 +64,7 @@ def test_a_tuned_problem_runs_its_kernel_and_a_miss_is_saved_to_tune_next(table_
 
     other = varied(name, (32, 48, 256))
     case, call = call_of(other, "cuda")
-    assert_right(table.gemm(**call), other, case, call, slack=0.01 * (other.out_dtype != "int32"))
+    assert_right(table.gemm(**call), other, case, call)
     table.save_misses(tmp_path / "missed.csv")
     assert read_workload(tmp_path / "missed.csv").rows == [("missed", other)]
 
@@ -126,6 +129,33 @@ def test_linear_uses_an_entry_that_fuses_its_bias(table_of):
     table, (case, call) = table_of(problem), call_of(problem, "cuda")
     assert_right(table.linear(call["a"], call["b"].t(), call["bias"]), problem, case, call)
     assert (servers(table), table.misses) == ({"BoundPlan"}, {})
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [
+        ((1, 256, 512), {"dtype": "int8", "weights": "int4", "scaling": "row"}),
+        ((8, 128, 128), {"dtype": "e4m3", "scaling": "block"}),
+        ((1, 128, 128), {"dtype": "e4m3", "scaling": "block"}),
+    ],
+    ids=str,
+)
+def test_scales_that_look_like_another_scalings_still_hit(table_of, gpu, shape, kind):
+    problem = make_problem(shape, **kind)
+    table, (case, call) = table_of(problem, any_entry(problem, gpu)), call_of(problem, "cuda")
+    assert_right(table.gemm(**call), problem, case, call)
+    assert (servers(table), table.misses) == ({"BoundPlan"}, {})
+
+
+@settings(max_examples=25)
+@given(problems(), st.booleans())
+def test_a_hit_and_a_miss_both_follow_the_fp32_arithmetic(table_of, gpu, problem, reduced):
+    assume(not why_unsupported(problem, gpu))
+    hit = table_of(problem, any_entry(problem, gpu))
+    miss = table_of(problem, any_entry(make_problem((1, 8, 8)), gpu))
+    for table in (hit, miss):
+        assert_follows_the_arithmetic(table, problem, "cuda", reduced)
+    assert (hit.misses, len(miss.misses)) == ({}, 1)
 
 
 def test_the_c_header_runs_a_scaled_gated_product_into_fp8(gpu, tmp_path):

@@ -101,9 +101,45 @@ def test_misses_fall_back_and_are_saved_as_a_suite(table, tmp_path):
 def test_cublaslts_algorithm_is_used_only_under_the_version_that_offered_it(table, entries, tmp_path):
     older = replace(entries[-1], vendor=replace(entries[-1].vendor, version="12.0.0"))
     a, b = randn(16, 7168), randn(7168, 256, "t")
-    for subject, server in ((table, "BoundMatmul"), (load(make_bundle(tmp_path / "old", [older])), "NoneType")):
-        assert_product(subject.matmul(a, b), a, b)
-        assert (served_by(subject), subject.misses) == ({server}, {})
+    other = load(make_bundle(tmp_path / "old", [older]))
+    with pytest.warns(RuntimeWarning, match="algorithms for cuBLASLt 12.0.0") as caught:
+        for subject, server in ((table, "BoundMatmul"), (other, "NoneType")):
+            assert_product(subject.matmul(a, b), a, b)
+            assert (served_by(subject), subject.misses) == ({server}, {})
+        assert "12.0.0" in other.lookup(16, 256, 7168).reason
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda entry: replace(entry, card=entry.card._replace(name="Another")), "the table is for Another"),
+        (lambda entry: replace(entry, kernel=replace(entry.kernel, cubin=bytes(4096))), "could not load an entry"),
+    ],
+    ids=["gpu", "cubin"],
+)
+def test_a_table_that_cannot_run_here_falls_back_with_one_warning(entries, tmp_path, change, cause):
+    table = load(make_bundle(tmp_path / "bundle", [change(entries[0])]))
+    with pytest.warns(RuntimeWarning, match=cause) as caught:
+        for m in (16, 12):
+            a, b = randn(m, 4096), randn(4096, 4096, "t")
+            assert_product(table.matmul(a, b), a, b)
+    assert len(caught) == 1
+
+
+def test_a_process_may_fork_after_looking_up(bundle):
+    code = f"""
+import os, torch
+from tuner.runtime import load
+table = load({str(bundle)!r})
+assert [table.lookup(16, *sizes).backend for sizes in ((4096, 4096), (256, 7168))] == ["kernel", "cublaslt"]
+if os.fork() == 0:
+    a = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    os._exit(not (table.linear(a[:16], a) == 4096).all() or bool(table.misses))
+assert os.wait()[1] == 0
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr[-2000:]
 
 
 @pytest.mark.parametrize(
@@ -174,6 +210,13 @@ def test_cupy_arrays_run_our_kernel_and_fall_back(table):
         assert isinstance(c, cupy.ndarray)
         assert_product(torch.from_dlpack(c), a, weight.t())
     assert table.misses == {(3, 5, 7, "fp16", "nt"): 1}
+
+
+def test_cupy_adds_an_fp16_bias_before_it_rounds(table):
+    cupy = pytest.importorskip("cupy")
+    for size in (256, 128):
+        x, bias = cupy.full((size, size), 16, "float16"), cupy.full(size, -60000, "float16")
+        assert (table.linear(x, x * (256 // size), bias) == 65536 - 60000).all()
 
 
 def test_any_dlpack_array_will_do(table):

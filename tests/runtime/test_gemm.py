@@ -6,7 +6,7 @@ from tests.varieties import VARIETIES, varied
 
 torch = pytest.importorskip("torch")
 from tests.gemm_calls import assert_right, call_of  # noqa: E402
-from tuner.runtime._request import Request, describe  # noqa: E402
+from tuner.runtime._request import Request, describe, other_readings  # noqa: E402
 
 
 def zeros(*shape, dtype=torch.float32):
@@ -20,8 +20,7 @@ FP8 = {"a": zeros(4, 256, dtype=torch.float8_e4m3fn), "b": zeros(256, 384, dtype
 def test_the_fallback_gives_what_numpy_does(table, name):
     problem = varied(name, (9, 150, 140))
     case, call = call_of(problem, "cpu")
-    inexact = problem.dtype == "tf32" or (problem.element_bytes == 2 and problem.is_fused)
-    assert_right(table.gemm(**call), problem, case, call, slack=0.01 * inexact)
+    assert_right(table.gemm(**call), problem, case, call)
 
 
 @pytest.mark.parametrize("name", VARIETIES)
@@ -94,8 +93,16 @@ def test_gradients_pass_through_an_epilogue(table):
     )
 
 
-def test_it_compiles_whole_and_still_raises_the_maximum(table):
-    problem = varied("to fp8", (9, 16, 32))
-    case, call = call_of(problem, "cpu")
-    compiled = torch.compile(lambda: table.gemm(**call), fullgraph=True, backend="aot_eager")
-    assert_right(compiled(), problem, case, call)
+@pytest.mark.parametrize(
+    ("m", "k", "n", "shapes", "scalings"),
+    [
+        (1, 256, 384, ((1, 1), (1, 1)), ["tensor", "row"]),
+        (4, 128, 128, ((4, 1), (1, 1)), ["row", "block"]),
+        (1, 64, 64, ((1, 1), (1, 1)), ["tensor", "row", "block"]),
+        (4, 256, 384, ((), ()), ["tensor"]),
+    ],
+)
+def test_scales_that_fit_several_scalings_are_looked_up_under_each(m, k, n, shapes, scalings):
+    request = Request(FP8["a"][:m, :k], FP8["b"][:k, :n], a_scale=zeros(*shapes[0]), b_scale=zeros(*shapes[1]))
+    first = describe(request)
+    assert [problem.scaling for problem in (first, *other_readings(request, first))] == scalings

@@ -1,5 +1,6 @@
 import hashlib
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,44 +121,73 @@ def test_saved_bytes_open_again_unless_they_are_of_another_version_or_damaged(tm
         PackedWeight(CODES)
 
 
-def words_of(fields, bits):
-    """Along the first dimension."""
-    shifts = np.arange(0, 32, bits)[:, None]
-    return torch.tensor((fields.numpy().reshape(-1, len(shifts), fields.shape[1]) << shifts).sum(1).astype(np.int32))
-
-
-def gptq_layer(bits=4, bias=1, symmetric=False):
-    codes, scales = torch.randint(0, 2**bits, (256, 16)), torch.rand(4, 16).half()
-    zeros = torch.full((4, 16), 2 ** (bits - 1)) if symmetric else torch.arange(64).reshape(4, 16) * 17 % 2**bits
-    layer = {"qweight": words_of(codes, bits), "scales": scales, "g_idx": torch.arange(256) // 64}
-    layer["qzeros"] = words_of((zeros.t() - bias) % 2**bits, bits).t()
-    return layer, ((codes - zeros.repeat_interleave(64, 0)).half() * scales.repeat_interleave(64, 0)).t()
+def gptq_layer(bits=4, form="gptq", symmetric=False):
+    """As GPTQModel wrote it, with many zero points of 0, and its weight. See scripts/record_gptq.py."""
+    with np.load(Path(__file__).parent / "recorded/gptqmodel.npz") as recorded:
+        tensors = {
+            name.split()[-1]: torch.tensor(recorded[name])
+            for name in recorded
+            if name.startswith(f"{bits} {symmetric}")
+        }
+    return {name: tensors[name] for name in ("qweight", "scales", "g_idx")} | {"qzeros": tensors[form]}, tensors[
+        "weight"
+    ]
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
-@pytest.mark.parametrize(("form", "bias"), [("gptq", 1), ("gptq_v2", 0)])
+@pytest.mark.parametrize("form", ["gptq", "gptq_v2"])
 @pytest.mark.parametrize("bits", [4, 8])
-def test_a_gptq_layer_keeps_its_weight(bits, form, bias, symmetric):
-    layer, dense = gptq_layer(bits, bias, symmetric)
-    for change in ({}, {"g_idx": None}):
+def test_a_gptq_layer_keeps_the_weight_that_its_writer_gave_it(bits, form, symmetric):
+    layer, dense = gptq_layer(bits, form, symmetric)
+    for change in ({}, {"g_idx": None}, {"group_size": 64}):
         weight = pack_gptq(**layer | change, bits=bits, checkpoint_format=form)
         assert torch.equal(weight.unpack(), dense)
         assert (weight.options["zero_points"], weight.options["group_size"]) == (not symmetric, 64)
 
 
+@pytest.mark.parametrize("own_groups_only", [False, True])
+@pytest.mark.parametrize(("start", "stop", "size"), [(0, 128, 64), (128, 256, 64), (96, 192, 32), (192, 224, 32)])
+def test_a_ranks_part_of_k_packs_even_if_it_cuts_a_group(start, stop, size, own_groups_only):
+    layer, dense = gptq_layer()
+    groups = slice(start // 64, -(-stop // 64)) if own_groups_only else slice(None)
+    part = layer["qweight"][start // 8 : stop // 8], layer["scales"][groups], layer["qzeros"][groups]
+    for stated in (None, 64):
+        weight = pack_gptq(*part, layer["g_idx"][start:stop], group_size=stated)
+        assert torch.equal(weight.unpack(), dense[:, start:stop])
+        assert weight.options["group_size"] == size
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"g_idx": torch.arange(256) % 4}, r"Activation reordering \(desc_act\) is not supported: g_idx\[1\]"),
-        ({"g_idx": torch.arange(256) // 96}, "group size 96 does not divide K"),
+        ({"g_idx": torch.arange(256) % 4}, r"Activation reordering \(desc_act\) is not supported: g_idx\[4\]"),
+        ({"g_idx": torch.arange(256) // 80}, "groups are 16 long"),
+        ({"g_idx": torch.arange(256) // 32}, "groups 0 to 7, and scales has 4 rows"),
+        ({"group_size": 128}, "g_idx has groups of 64, and group_size is 128"),
         ({"bits": 8}, r"must be \[K/4, N\]"),
-        ({"qweight": torch.zeros(256, 2, dtype=torch.int32)}, "AWQ's layout"),
+        ({"qweight": torch.zeros(256, 4, dtype=torch.int32)}, "AWQ's layout"),
         ({"checkpoint_format": "marlin"}, "'marlin' is not read"),
     ],
 )
 def test_a_gptq_layer_that_cannot_be_packed_is_refused_by_name(change, words):
     with pytest.raises(ValueError, match=words):
         pack_gptq(**gptq_layer()[0] | change)
+
+
+def test_blocks_of_rows_give_the_same_bytes_and_name_the_same_faults(monkeypatch):
+    sparse, (layer, _) = (CODES + 1).half() * (CODES % 4 % 3 == 0), gptq_layer()
+
+    def weights():
+        made = pack(CODES, SCALES, ZEROS), compress(sparse), pack_gptq(**layer)
+        return [tensor for weight in made for tensor in (weight.data, weight.unpack())]
+
+    whole = weights()
+    monkeypatch.setattr("tuner.runtime._codes._BLOCK_ELEMENTS", 3 * 256)
+    assert all(map(torch.equal, weights(), whole))
+    with pytest.raises(ValueError, match=r"codes\[3, 0\] is 99"):
+        pack(CODES.index_fill(0, torch.tensor(3), 99), SCALES, ZEROS)
+    with pytest.raises(ValueError, match="row 3, columns 0 to 3"):
+        compress(sparse.index_fill(0, torch.tensor(3), 1))
 
 
 def test_every_pattern_of_two_or_fewer_survives_compression():

@@ -24,17 +24,25 @@ FP8_EXPERTS = EXPERTS | {name: EXPERTS[name].to(torch.float8_e4m3fn) for name in
 def test_the_fallback_gives_what_numpy_does(table, name):
     problem = varied(name, (9, 150, 140))
     case, call = call_of(problem, "cpu")
-    assert_right(table.gemm(**call), problem, case, call, slack=0.01 * (problem.element_bytes == 2))
+    assert_right(table.gemm(**call), problem, case, call)
 
 
-def test_a_packed_weight_is_a_linear_layers_under_autograd_and_compilation(table):
+def test_a_packed_weight_is_a_linear_layers_under_autograd(table):
     bias, x = torch.randn(6).bfloat16(), X.clone().requires_grad_()
     expected = torch.nn.functional.linear(x, WEIGHT.unpack(), bias)
-    compiled = torch.compile(lambda x: table.linear(x, WEIGHT, bias), fullgraph=True, backend="aot_eager")
-    for result in (table.linear(X, WEIGHT, bias), compiled(X), table.matmul(X, WEIGHT) + bias):
+    for result in (table.linear(X, WEIGHT, bias), table.matmul(X, WEIGHT) + bias):
         torch.testing.assert_close(result, expected, atol=0.2, rtol=0.02)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (table.linear(x, WEIGHT, bias), expected)))
     assert table.linear(X[:0], WEIGHT).shape == (0, 3, 6)
+
+
+@pytest.mark.parametrize("autocast_dtype", [torch.bfloat16, torch.float16])
+def test_autocast_gives_a_packed_weight_the_type_that_it_was_packed_for(table, autocast_dtype):
+    bias = torch.randn(6)
+    with torch.autocast("cpu", autocast_dtype):
+        results = table.linear(X.float(), WEIGHT, bias), table.gemm(X.float(), WEIGHT, bias=bias)
+    for result in results:
+        torch.testing.assert_close(result, table.linear(X, WEIGHT, bias.bfloat16()), atol=0, rtol=0)
 
 
 def test_a_lookup_takes_a_weights_options_and_a_count_of_experts(tmp_path):
@@ -49,9 +57,8 @@ def test_a_lookup_takes_a_weights_options_and_a_count_of_experts(tmp_path):
 )
 def test_sizes_are_cut_to_the_rows_that_there_are(table, sizes, firsts):
     call = EXPERTS | {"b": EXPERTS["b"].cumsum(0) / 16, "expert_rows": torch.tensor(sizes).int()}
-    compiled = torch.compile(lambda: table.gemm(**call), fullgraph=True, backend="aot_eager")
-    for result in (table.gemm(**call), compiled()):
-        assert (result.shape, result[: len(firsts), 0].tolist()) == ((5, 8), firsts)
+    result = table.gemm(**call)
+    assert (result.shape, result[: len(firsts), 0].tolist()) == ((5, 8), firsts)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_patched_model_keeps_its_state_and_its_gradients_when_compiled(table):
     assert type(patched[3]) is Custom
     assert list(patched.state_dict()) == list(plain.state_dict())
     patched = copy.deepcopy(patched)
-    compiled = torch.compile(patched, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(patched, fullgraph=True)
     for rows in (5, 7):
         for model in (plain, compiled):
             model(torch.linspace(-1, 1, 4 * rows).view(rows, 4)).square().sum().backward()

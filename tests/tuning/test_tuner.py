@@ -7,8 +7,10 @@ import pytest
 
 from tests.support import edited_templates, small_space, sql
 from tests.tuning.timetable import Timetable
+from tuner._build import builder
 from tuner._errors import InputError, NoKernelError, UnsupportedError
 from tuner._export.records import is_stale
+from tuner._families.config import Reason
 from tuner._hardware import typical_gpu
 from tuner._measure.bench import Fault, Screening
 from tuner._problem import make_problem
@@ -70,6 +72,15 @@ def test_trials_and_budget_each_end_a_search(tuner):
     subject, bench = tuner(times, budget_s=1e-9)
     subject.tune(PROBLEM, retune=True)
     assert len(bench.screened) == 1
+
+
+@pytest.mark.parametrize("limit", [{"trials": 2}, {"budget_s": 1e-9}])
+def test_a_search_goes_on_while_all_that_it_has_compiled_is_pruned(tuner, monkeypatch, limit):
+    spills = iter([Reason.SPILLS] * 11)
+    monkeypatch.setattr(builder, "reject_compiled", lambda *_: next(spills, None))
+    result, _ = tuner(dict.fromkeys(range(1, 15), 10), **limit)[0].tune(PROBLEM)
+    assert result.search.trials["ok"] >= 1
+    assert result.search.pruned["spills"] > 8
 
 
 @pytest.mark.parametrize("status", [status for status in Status if status.is_failure and status != "compile_error"])

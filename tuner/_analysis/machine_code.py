@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tuner._errors import TunerError
+from tuner._errors import TunerError, install_command
 
 # By opcode, with its modifiers. Hopper spells the warpgroup products of fp8 and int8 with Q and I.
 KINDS = {
@@ -54,4 +54,5 @@ def _nvdisasm() -> str:
                 return str(Path(file.locate()))
     if found := shutil.which("nvdisasm"):
         return found
-    raise TunerError("Reading machine code needs nvdisasm. Install it with: pip install 'gemm-tuner[sass]'")
+    command = install_command("nvidia-cuda-nvdisasm>=13,<14")
+    raise TunerError(f"Reading machine code needs nvdisasm. Install it with: {command}")

@@ -2,21 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from tuner._formats import SPARSE
-from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
+from tuner._analysis.peaks import operations_per_cycle
+from tuner._hardware import Gpu
 from tuner._problem import Problem
-
-# Operations in one cycle of an SM, from NVIDIA's figures for the card that typifies each architecture: on the tensor
-# cores with dense 16-bit operands and fp32 sums, and on the CUDA cores in fp32.
-_RATES = {
-    75: (1024, 128),
-    80: (2048, 128),
-    86: (1024, 256),
-    89: (1024, 256),
-    90: (4096, 256),
-    100: (8192, 256),
-    120: (512, 256),
-}
 
 
 class Roofline(NamedTuple):
@@ -32,13 +20,9 @@ class Roofline(NamedTuple):
 
 
 def roofline(problem: Problem, gpu: Gpu) -> Roofline | None:
-    """None for an architecture whose rate is not known."""
-    if gpu.capability not in _RATES:
+    """None for a card whose rate is not known."""
+    if (per_cycle := operations_per_cycle(problem, gpu)) is None:
         return None
-    tensor, scalar = _RATES[gpu.capability]
-    on_cuda_cores = problem.dtype == "fp32" or gpu.capability < TENSOR_CORE_CAPABILITY
-    per_cycle = scalar if on_cuda_cores else 2 * tensor // problem.element_bytes
-    per_cycle *= 2 if problem.weights == SPARSE else 1  # the zeros count as operations
     peak_tflops = per_cycle * gpu.sm_count * gpu.clock_mhz / 1e6
     arithmetic_us, memory_us = problem.flops / peak_tflops / 1e6, problem.moved_bytes / gpu.memory_gbps / 1e3
     return Roofline(

@@ -1,8 +1,10 @@
 """Entries to a bundle's files, and back. Released versions of the format stay readable."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -10,13 +12,15 @@ from tuner._kernel import Kernel, Resources, Variant
 from tuner._plan import Plan
 from tuner._problem import Problem
 from tuner._results import Pick
-from tuner._table import Card, Entry, Vendor
+from tuner._table import Card, Entry, Listing, Vendor
 
 FORMAT = "gemm-tuner-bundle"
 VERSION = 3
 MANIFEST = "manifest.json"
 # Version 1 has no scales either.
 _BEFORE_VERSION_3 = {"scaling": "none", "weights": "dense", "group_size": 0, "zero_points": False, "experts": 0}
+_PROBLEM_FIELDS = operator.itemgetter(*(field.name for field in fields(Problem)))
+_ENTRY_FIELDS = operator.itemgetter("arch", "backend", "l2", "forced", "kernel", "cublaslt")
 
 
 def sha256(data: bytes) -> str:
@@ -35,9 +39,10 @@ def pack(entries: Sequence[Entry], extra_files: Mapping[str, bytes]) -> dict[str
     records = []
     for entry in entries:
         stem = f"kernels/{entry.kernel.digest[:16]}"
-        files[f"{stem}.cubin"] = entry.kernel.cubin
-        files[f"{stem}.cu"] = entry.kernel.source.encode()
-        files[f"{stem}.plan.json"] = json.dumps(entry.kernel.plan.to_json()).encode()
+        if f"{stem}.cubin" not in files:
+            files[f"{stem}.cubin"] = entry.kernel.cubin
+            files[f"{stem}.cu"] = entry.kernel.source.encode()
+            files[f"{stem}.plan.json"] = json.dumps(entry.kernel.plan.to_json()).encode()
         records.append(_record(entry, stem))
     digests = {name: sha256(data) for name, data in sorted(files.items())}
     manifest = {"format": FORMAT, "version": VERSION, "entries": records, "files": digests}
@@ -45,8 +50,14 @@ def pack(entries: Sequence[Entry], extra_files: Mapping[str, bytes]) -> dict[str
     return files
 
 
-def unpack(manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> list[Entry]:
-    return [_entry(record, files) for record in manifest["entries"]]
+def unpack(manifest: Mapping[str, Any], read: Callable[[str], bytes]) -> list[Listing]:
+    """A kernel's files are read when an entry that uses them is first opened."""
+
+    @functools.cache
+    def code(source: str, cubin: str, plan: str) -> tuple[str, bytes, Plan]:
+        return read(source).decode(), read(cubin), Plan.from_json(json.loads(read(plan)))
+
+    return [_listing(record, code) for record in manifest["entries"]]
 
 
 def _record(entry: Entry, stem: str) -> dict[str, Any]:
@@ -83,31 +94,28 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
     }
 
 
-def _entry(record: Mapping[str, Any], files: Mapping[str, bytes]) -> Entry:
+def _listing(record: Mapping[str, Any], code: Callable[..., tuple[str, bytes, Plan]]) -> Listing:
     record = {**_BEFORE_VERSION_3, **record}
-    ours, theirs = record["kernel"], record["cublaslt"]
-    kernel = Kernel(
-        variant=Variant(ours["family"], tuple(ours["config"].items()), ours["template_hash"]),
-        resources=Resources(ours["registers"], ours["shared_bytes"], ours["spill_bytes"]),
-        nvrtc_version=ours["nvrtc_version"],
-        source=files[ours["source"]].decode(),
-        options=tuple(ours["options"]),
-        cubin=files[ours["cubin"]],
-        plan=Plan.from_json(json.loads(files[ours["plan"]])),
-    )
-    vendor = None
-    if theirs:
-        algorithm, separate_pass = bytes.fromhex(theirs["algorithm"]), theirs.get("separate_pass", False)
-        pick = Pick(theirs["heuristic_rank"], algorithm, theirs["workspace_bytes"], separate_pass)
-        vendor = Vendor(theirs["version"], pick, theirs["time_us"])
-    return Entry(
-        card=Card(record["gpu"], record["sm_count"]),
-        arch=record["arch"],
-        problem=Problem(**{field.name: record[field.name] for field in fields(Problem)}),
-        backend=record["backend"],
-        kernel=kernel,
-        time_us=ours["time_us"],
-        vendor=vendor,
-        l2=record["l2"],
-        forced=record["forced"],
-    )
+    card, problem = Card(record["gpu"], record["sm_count"]), Problem(*_PROBLEM_FIELDS(record))
+    arch, backend, l2, forced, ours, theirs = _ENTRY_FIELDS(record)
+
+    def open_entry() -> Entry:
+        source, cubin, plan = code(ours["source"], ours["cubin"], ours["plan"])
+        kernel = Kernel(
+            variant=Variant(ours["family"], tuple(ours["config"].items()), ours["template_hash"]),
+            resources=Resources(ours["registers"], ours["shared_bytes"], ours["spill_bytes"]),
+            nvrtc_version=ours["nvrtc_version"],
+            source=source,
+            options=tuple(ours["options"]),
+            cubin=cubin,
+            plan=plan,
+        )
+        return Entry(card, arch, problem, backend, kernel, ours["time_us"], theirs and _vendor(theirs), l2, forced)
+
+    return Listing(card, problem, open_entry)
+
+
+def _vendor(record: Mapping[str, Any]) -> Vendor:
+    algorithm, separate_pass = bytes.fromhex(record["algorithm"]), record.get("separate_pass", False)
+    pick = Pick(record["heuristic_rank"], algorithm, record["workspace_bytes"], separate_pass)
+    return Vendor(record["version"], pick, record["time_us"])

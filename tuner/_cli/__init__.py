@@ -1,5 +1,6 @@
 """The `tune` command. Commands import what they need when they run, so that `--help` stays quick."""
 
+import errno
 import io
 import os
 import signal
@@ -29,8 +30,26 @@ def _failure(message: str, exit_code: int = 1) -> click.ClickException:
     return failure
 
 
+def _system_failure(error: OSError) -> click.ClickException:
+    """Names a full disk and the like. Output that could not be written is dropped, or Python would retry it at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return _failure(f"Cannot write the output: {error.strerror}. Free some space, or send it elsewhere.")
+    return _failure(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.")
+
+
 class _Commands(click.Group):
     """Every failure ends as a line or two on standard error."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().main(*arguments, **options)
+        except OSError as error:  # from printing the help or the version
+            (failure := _system_failure(error)).show()
+            sys.exit(failure.exit_code)
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not cost the results
@@ -52,6 +71,8 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("TUNE_DEBUG"):
                 raise
+            if isinstance(error, OSError) and error.strerror:
+                raise _system_failure(error) from None
             raise _failure(f"Unexpected {error!r}. Set TUNE_DEBUG=1 for a traceback to report.") from None
         finally:
             signal.signal(signal.SIGTERM, previous)

@@ -58,11 +58,14 @@ def list_(
     """
     from tuner._cli import printing, views
     from tuner._cli.selection import make_selector
+    from tuner._compiler import nvrtc
     from tuner._compiler.templates import Templates
     from tuner._export.records import is_outdated, is_stale, result_record
     from tuner._store import connection
     from tuner._store.reader import Reader
 
+    if stale is not None:
+        nvrtc.version()  # raises if there is none, when staleness is unknown
     templates = Templates()
     with connection.reading(database) as store:
         lines = [

@@ -32,7 +32,7 @@ def merge(sources: tuple[Path, ...], database: Path, as_json: bool) -> None:
     records = []
     for source in sources:
         with connection.snapshot(source) as theirs, connection.writing(database) as ours:
-            merged = merging.merge(ours, theirs, source.name)
+            merged = merging.merge(ours, theirs, click.format_filename(source.name))
         records.append({"source": str(source), **merged._asdict()})
         if not as_json:
             printing.print_text(
@@ -76,8 +76,8 @@ def prune(
         raise click.UsageError("--winners would empty the database. Select with --gpu, --shape, --dtype or --layout.")
     with connection.reading(database) as db:
         selects = make_selector(db, database, gpu, shapes, dtype, layout)
-        found = trimming.find_surplus(db, selects, everything=everything)
-    if yes and found:
+        found = [] if yes else trimming.find_surplus(db, selects, everything=everything)
+    if yes:
         with connection.writing(database) as db:
             found = trimming.remove_surplus(db, selects, everything=everything)
     if as_json:

@@ -66,7 +66,7 @@ def explain(
         store = Reader(db)
         card = typical_gpu(arch) if arch else _card(store, database, gpu, device)
         if listings:
-            click.echo(_listing(store.kernel(_winner(store, card, problems[0]).best.digest), ptx, sass))
+            click.echo(_listing(store.kernel(_winner(store, card, problems[0]).best.digest), card.arch, ptx, sass))
             return
         found = [explanation.explain(db, card, problem) for problem in problems]
     if as_json:
@@ -104,13 +104,13 @@ def _profile(problems: list["Problem"], index: int, database: Path) -> None:
         profile_winner(result, index, database)
 
 
-def _listing(kernel: "Kernel", ptx: bool, sass: bool) -> str:
+def _listing(kernel: "Kernel", arch: str, ptx: bool, sass: bool) -> str:
     from tuner._analysis.machine_code import disassemble
     from tuner._compiler import nvrtc
 
     if ptx:
         try:
-            return nvrtc.compile_source(kernel.source, kernel.options, ptx=True).ptx
+            return nvrtc.compile_source(kernel.source, nvrtc.options_for(arch), ptx=True).ptx
         except nvrtc.CompileError as error:
             raise TunerError(f"NVRTC {nvrtc.version()} cannot compile it: {error}. Use --sass.") from None
     return disassemble(kernel.cubin) if sass else kernel.source

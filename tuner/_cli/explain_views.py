@@ -10,6 +10,7 @@ from tuner._cli.printing import print_paragraph, print_table, print_text
 from tuner._cli.views import knobs, verdict
 from tuner._export.records import result_record, unmeasured_record
 from tuner._formats import SPARSE
+from tuner._support import why_unsupported
 
 _SPLITS = {
     "none": "K is not split.",
@@ -51,15 +52,18 @@ def print_explanation(found: Explanation, *, typical: bool) -> None:
     start = "It can use them, at a cost." if path.obstacles else "It can use them as it is stored."
     nearest = f"{path.nearest} would use them as it is stored." if path.nearest else ""
     _section("Tensor cores", start * path.tensor_cores, *path.obstacles, nearest)
+    is_supported = not why_unsupported(found.problem, gpu)
     if found.roofline:
         _print_roofline(found, found.roofline, typical)
+    elif is_supported:
+        _section("Roofline", f"The peak rate of {gpu.name} is not known, so there is none.")
     if evidence:
         _print_resources(evidence)
         _print_instructions(evidence)
         _print_profile(evidence)
         _print_bits(evidence)
         _print_knobs(evidence)
-    elif found.roofline:
+    elif is_supported:
         print_paragraph("\nIt has not been tuned on this card. After tune gemm, this also explains the winner.\n")
 
 
@@ -85,7 +89,7 @@ def _print_roofline(found: Explanation, roof: Roofline, typical: bool) -> None:
         f"It does {roof.intensity:,.1f} operations for each byte, and the card balances at {roof.balance:,.0f}, so "
         f"{roof.bound} bounds it at {roof.least_us:,.2f} us.",
         reached,
-        f"The peaks are {roof.peak_tflops:,.0f} TFLOP/s, from {gpu.arch}'s published {roof.per_cycle:,} operations a "
+        f"The peaks are {roof.peak_tflops:,.0f} TFLOP/s, from this model's published {roof.per_cycle:,} operations a "
         f"cycle on each SM at {gpu.clock_mhz:,} MHz, and {roof.peak_gbps:,} GB/s.",
         f"The clock and the bandwidth are {'the datasheet' if typical else 'the driver'}'s.",
     )

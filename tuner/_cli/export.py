@@ -31,8 +31,8 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
       tune export --format bundle --out bundle
       tune export --format csv --out winners.csv --dtype bf16
     """
-    from tuner._bundle.folder import write_bundle
     from tuner._bundle.manifest import pack
+    from tuner._bundle.writing import write_bundle
     from tuner._cli.selection import stored_entries, stored_winners
     from tuner._export.header import HEADER, c_header
     from tuner._export.tables import csv_table, json_table
@@ -49,6 +49,6 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
         except OSError as error:
             raise cannot_write(out, error) from None
     else:
-        write_output((json_table if form == "json" else csv_table)(results, kernels_only), out, database)
+        write_output((json_table if form == "json" else csv_table)(results, kernels_only), out)
     if out != STANDARD_OUTPUT:
         click.echo(f"Wrote {len(results)} entries to {out}.", err=True)

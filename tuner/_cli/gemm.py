@@ -15,6 +15,7 @@ from tuner._cli.arguments import (
     search_options,
 )
 from tuner._errors import InputError
+from tuner._hardware import ARCHITECTURES, typical_gpu
 
 if TYPE_CHECKING:
     from tuner._problem import Problem
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 @problem_options
 @search_options()
 @click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
-@click.option("--arch", metavar="ARCH", help="For --dry-run: sm_75, sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120.")
+@click.option("--arch", metavar="ARCH", help=f"For --dry-run: one of {', '.join(ARCHITECTURES)}.")
 @database_option
 @json_option
 def gemm(
@@ -89,7 +90,6 @@ def _dry_run(problems: list["Problem"], recipe: "Recipe", arch: str | None, devi
     from tuner._cli import printing, views
     from tuner._cli.progress import ProgressDisplay
     from tuner._gpu.device import NoGpuError, describe, require_usable
-    from tuner._hardware import ARCHITECTURES, typical_gpu
     from tuner._tuning.dry_run import dry_run
 
     try:

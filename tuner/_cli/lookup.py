@@ -8,7 +8,8 @@ import click
 from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
 
 if TYPE_CHECKING:
-    from tuner._table import Lookup
+    from tuner._problem import Problem
+    from tuner._table import Card, Index, Lookup
 
 
 @click.command()
@@ -30,27 +31,43 @@ def lookup(
     from dataclasses import asdict
 
     from tuner._cli import printing, views
-    from tuner._cli.selection import table_entries
-    from tuner._gpu.device import local_card
-    from tuner._table import Index
+    from tuner._cli.selection import table_index
 
     problems = make_problems(**spelled)
     if sm_count and not gpu:
         raise click.UsageError("--sm-count goes with --gpu.")
-    index = Index(table_entries(database, bundle))
-    card = index.card_named(gpu, sm_count) if gpu else local_card(0) or index.only_card()
+    with table_index(database, bundle, problems) as index:
+        answers = _find_named(index, problems, gpu, sm_count) if gpu else _find_here(index, problems)
     records: list[dict[str, Any]] = [
-        asdict(problem) | {"gpu": card.name} | _record(index.find(card, problem)) for problem in problems
+        asdict(problem) | {"gpu": card.name} | _record(found)
+        for problem, (card, found) in zip(problems, answers, strict=True)
     ]
     if as_json:
         printing.print_json(records)
         return
     for problem, record in zip(problems, records, strict=True):
-        printing.print_text(f"{problem} on {card.name}: {record['match']}. {record['reason']}")
+        printing.print_text(f"{problem} on {record['gpu']}: {record['match']}. {record['reason']}")
         if record["backend"] == "kernel":
             printing.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
         elif record["backend"] == "cublaslt":
             printing.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
+
+
+def _find_named(
+    index: "Index", problems: list["Problem"], name: str, sm_count: int | None
+) -> list[tuple["Card", "Lookup"]]:
+    card = index.card_named(name, sm_count)
+    return [(card, index.find(card, problem)) for problem in problems]
+
+
+def _find_here(index: "Index", problems: list["Problem"]) -> list[tuple["Card", "Lookup"]]:
+    from tuner._cli import printing
+    from tuner._gpu.machine import find_here
+
+    answers = [find_here(index, problem, may_start_cuda=True) for problem in problems]
+    for warning in dict.fromkeys(answer.warning for _, answer in answers if answer.warning):
+        printing.print_text(f"Warning: {warning}", stderr=True)
+    return [(card, answer.lookup) for card, answer in answers]
 
 
 def _record(found: "Lookup") -> dict[str, Any]:

@@ -38,6 +38,7 @@ def report(out: Path, database: Path, **filters: Any) -> None:
             )
         if not count:
             raise TunerError(f"{database} has no winner to report. See tune db list, or add one with tune gemm.")
-        page = render(store.winners(selects), lambda result: store.search_trials(result.search.run_id), database.name)
-    write_output(page, out, database)
+        title = click.format_filename(database.name)
+        page = render(store.winners(selects), lambda result: store.search_trials(result.search.run_id), title)
+    write_output(page, out)
     printing.print_text(f"Wrote {count:,} winners to {out}.", stderr=True)

@@ -1,18 +1,20 @@
 """Picks winners out of the database for the commands that only read."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database
 
-from tuner._bundle.folder import read_bundle
+from tuner._bundle.reading import list_bundle, read_bundle
 from tuner._errors import InputError
 from tuner._formats import parse_dtype
-from tuner._problem import parse_layout, parse_shape
+from tuner._problem import Problem, parse_layout, parse_shape
 from tuner._results import Result
 from tuner._store.connection import reading
 from tuner._store.reader import Reader, Selector
-from tuner._table import Entry, matching_names
+from tuner._table import Entry, Index, matching_names
 
 
 def make_selector(
@@ -47,9 +49,18 @@ def stored_winners(
 
 def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:
     with reading(database) as db:
-        return [
-            Entry.of(result, Reader(db).kernel(result.best.digest), kernels_only=kernels_only) for result in results
-        ]
+        kernel = functools.cache(Reader(db).kernel)
+        return [Entry.of(result, kernel(result.best.digest), kernels_only=kernels_only) for result in results]
+
+
+@contextlib.contextmanager
+def table_index(database: Path, bundle: Path | None, problems: Sequence[Problem]) -> Iterator[Index]:
+    """Enough of the bundle, if one is named, or else of the database, to look up these problems."""
+    if bundle:
+        yield Index(list_bundle(bundle))
+        return
+    with reading(database) as db:
+        yield Index(Reader(db).listings(problems), Reader(db).tuned_cards())
 
 
 def table_entries(database: Path, bundle: Path | None) -> list[Entry]:

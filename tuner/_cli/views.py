@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tuner._tuning.suite import BenchRow, GroupSummary
 
 _STALE = "Its template or NVRTC has changed since. It still runs; --retune races it against new kernels."
+_STALENESS_UNKNOWN = "There is no NVRTC here, so it is unknown whether a winner is stale."
 TIMES = ("family", "time us", "cuBLASLt", "speed-up")
 
 
@@ -51,7 +52,7 @@ def print_pass_note(results: Iterable[Result | None]) -> None:
         print_text("+ With one elementwise kernel, for the part that cuBLASLt cannot do.")
 
 
-def print_result(result: Result, stale: bool) -> None:
+def print_result(result: Result, stale: bool | None) -> None:
     def speed(timing: Timing) -> list[str]:
         return [f"{timing.time_us:.2f}", f"{result.tflops(timing):.1f}", f"{result.gbps(timing):.0f}"]
 
@@ -79,6 +80,8 @@ def print_result(result: Result, stale: bool) -> None:
     _print_pruned(result.search.pruned)
     if stale:
         print_text(f"Stale. {_STALE}")
+    elif stale is None:
+        print_text(_STALENESS_UNKNOWN)
 
 
 def print_conditions(result: Result) -> None:
@@ -116,7 +119,7 @@ def print_dry_run(run: "DryRun") -> None:
     print_text("Nothing was run or stored.\n")
 
 
-def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
+def print_winners(winners: Sequence[tuple[Result, bool | None]]) -> None:
     for (name, arch, sms), group in itertools.groupby(
         winners, lambda w: (w[0].gpu.name, w[0].gpu.arch, w[0].gpu.sm_count)
     ):
@@ -127,7 +130,7 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
                 result.problem.dtype,
                 result.problem.layout,
                 *times(result),
-                "*" * stale + "w" * (result.protocol.l2 == "warm"),
+                "*" * bool(stale) + "w" * (result.protocol.l2 == "warm"),
             ]
             for result, stale in group
         ]
@@ -135,6 +138,8 @@ def print_winners(winners: Sequence[tuple[Result, bool]]) -> None:
     print_pass_note(result for result, _ in winners)
     if any(stale for _, stale in winners):
         print_text(f"* Stale. {_STALE}")
+    if any(stale is None for _, stale in winners):
+        print_text(_STALENESS_UNKNOWN)
     if any(result.protocol.l2 == "warm" for result, _ in winners):
         print_text("w Timed with a warm L2.")
 

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
-from tuner._errors import InputError, TunerError
+from tuner._errors import InputError, TunerError, install_command
 
 if TYPE_CHECKING:
     from tuner._campaign.campaign import Job, Row
@@ -137,7 +137,8 @@ def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -
     from tuner._store.connection import require_writable
 
     if importlib.util.find_spec("distributed") is None:
-        raise InputError("--devices and --scheduler need Dask. Install it with: pip install 'gemm-tuner[dask]'")
+        command = install_command("distributed>=2025.4")
+        raise InputError(f"--devices and --scheduler need Dask. Install it with: {command}")
     require_writable(job.database)
     if scheduler is None:
         devices = devices or list(range(max(1, device.device_count())))

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from cuda.bindings import nvrtc
 
-from tuner._errors import TunerError
+from tuner._errors import TunerError, UnsupportedError
+from tuner._hardware import capability_of
+from tuner._toolkit import install_component
+
+_OLDEST = 12, 6
+_FIRST_WITH_A_CACHE = 12, 9
 
 
 class CompileError(Exception):
@@ -21,19 +26,41 @@ class Compiled:
 
 
 def options_for(arch: str) -> tuple[str, ...]:
+    if _release() < _OLDEST:
+        raise TunerError(f"NVRTC {version()} is too old. Install a newer one: {install_component('nvrtc')}")
+    if capability_of(arch) not in _capabilities():
+        raise UnsupportedError(f"NVRTC {version()} cannot compile for {arch}. Use a newer CUDA, such as 13.")
     # A hit in the driver's own cache would leave ptxas's report out of the log.
-    return f"--gpu-architecture={arch}", "--std=c++17", "--ptxas-options=-v", "--no-cache"
+    no_cache = ["--no-cache"] * (_release() >= _FIRST_WITH_A_CACHE)
+    return f"--gpu-architecture={arch}", "--std=c++17", "--ptxas-options=-v", *no_cache
+
+
+def version() -> str:
+    return "{}.{}".format(*_release())
 
 
 @functools.cache
-def version() -> str:
+def installed_version() -> str | None:
+    """None where there is no NVRTC, which the commands that only read can do without."""
+    try:
+        return version()
+    except TunerError:
+        return None
+
+
+@functools.cache
+def _release() -> tuple[int, int]:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:  # the loader's exception types differ between releases of the bindings
-        raise TunerError(
-            f"Cannot load NVRTC ({str(error).splitlines()[0]}). Install it: pip install 'cuda-toolkit[nvrtc]>=13,<14'"
-        ) from None
-    return f"{major}.{minor}"
+        cause = str(error).partition("\n")[0]
+        raise TunerError(f"Cannot load NVRTC ({cause}). Install it: {install_component('nvrtc')}") from None
+    return major, minor
+
+
+@functools.cache
+def _capabilities() -> list[int]:
+    return list(nvrtc.nvrtcGetSupportedArchs()[1])
 
 
 def compile_source(source: str, options: Sequence[str], *, ptx: bool = False) -> Compiled:

@@ -10,14 +10,19 @@ from tuner._problem import Problem
 from tuner._results import Finalist, Result
 
 
-def is_stale(result: Result, templates: Templates) -> bool:
-    """Whether compiling the winner today could give another kernel. A stale one still runs."""
+def is_stale(result: Result, templates: Templates) -> bool | None:
+    """Whether compiling the winner today could give another kernel, or None if there is no NVRTC to compile it.
+
+    A stale one still runs.
+    """
     variant = result.best.variant
     return is_outdated(variant.family, variant.template_hash, result.best.nvrtc_version, templates)
 
 
-def is_outdated(family: str, template_hash: str, nvrtc_version: str, templates: Templates) -> bool:
-    return family not in FAMILIES or template_hash != templates.hash(family) or nvrtc_version != nvrtc.version()
+def is_outdated(family: str, template_hash: str, nvrtc_version: str, templates: Templates) -> bool | None:
+    if (installed := nvrtc.installed_version()) is None:
+        return None
+    return family not in FAMILIES or template_hash != templates.hash(family) or nvrtc_version != installed
 
 
 def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:

@@ -77,17 +77,22 @@ class Mma(Config):
             return Reason.DIVISIBILITY
         if _repack(problem).is_too_large(gpu):
             return Reason.WORKSPACE
-        return Reason.ESTIMATED_REGISTERS if self._registers > self.max_registers else None
+        return Reason.ESTIMATED_REGISTERS if self._registers(problem) > self.max_registers else None
 
-    @property
-    def _registers(self) -> int:
-        """Accumulators, two sets of fragments, and addresses."""
-        return self.warp_m * self.warp_n // 32 + (self.warp_m + self.warp_n) // 2 + 16
+    def _registers(self, problem: Problem) -> int:
+        """Accumulators, two sets of fragments, and addresses.
+
+        Promoted products do not depend on each other, so ptxas starts most of a stage's at once and holds their sums.
+        """
+        accumulators = self.warp_m * self.warp_n // 32
+        short_sums = accumulators * (self.bk // STEP_BYTES) * 3 // 4 if problem.promotes else 0
+        scales = 24 * (problem.scaling == "block")
+        return accumulators + short_sums + scales + (self.warp_m + self.warp_n) // 2 + 16
 
     def footprint(self, problem: Problem) -> Footprint:
         padding = 16 if self.swizzle == "pad" else 0
         stage_bytes = sum(rows * (2 * columns + padding) for rows, columns in self._tiles(problem))
-        return Footprint(32 * self._warps, self.stages * stage_bytes, self._registers)
+        return Footprint(32 * self._warps, self.stages * stage_bytes, self._registers(problem))
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (a_vector, b_vector), depth, repack = _vectors(problem), self._depth(problem), _repack(problem)
@@ -96,7 +101,7 @@ class Mma(Config):
         multiplying = self.bm * self.bn / 80 * max(1, 4 / self._warps)
         # Loads that pass through registers block the warp, so extra stages hide nothing.
         slices_in_flight = self.stages - 1.5 if min(a_vector, b_vector) > 1 else 0.5
-        cramped = self.max_registers < self._registers + 24
+        cramped = self.max_registers < self._registers(problem) + 24
         return Work(
             blocks=problem.batch * ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
             steps=ceil_div(problem.k, self.bk) * depth // 16,

@@ -4,8 +4,8 @@ from tuner._errors import InputError, TunerError
 from tuner._gpu.driver import DriverError, checked, cu
 from tuner._hardware import Gpu, arch_name
 from tuner._table import Card
+from tuner._toolkit import CUDA_MAJOR, OLDEST_DRIVERS
 
-_OLDEST_CUDA = 13000
 _OLDEST_CAPABILITY = 75
 _NO_GPU_HINT = "To generate, compile and prune without a GPU, use: tune gemm --shape MxNxK --dry-run --arch sm_90a"
 
@@ -16,16 +16,43 @@ class NoGpuError(TunerError):
         self.cause = cause
 
     def __reduce__(self) -> tuple[type["NoGpuError"], tuple[str]]:
-        return NoGpuError, (self.cause,)
+        return type(self), (self.cause,)
 
 
-def require_recent_driver(cuda_version: int) -> None:
-    """`cuda_version` is as the driver gives it: 12040 for CUDA 12.4."""
-    if cuda_version < _OLDEST_CUDA:
+class OldDriverError(NoGpuError):
+    """There is a driver, but it is older than the installed CUDA."""
+
+
+def require_driver() -> None:
+    """Does not start CUDA."""
+    try:
+        checked(cu.cuDriverGetVersion())
+    except Exception:  # with no libcuda the bindings raise, and the type differs between their releases
+        oldest = OLDEST_DRIVERS[CUDA_MAJOR]
         raise NoGpuError(
-            f"The NVIDIA driver is too old: it supports CUDA {_dotted(cuda_version)}, and CUDA 13 is needed. "
-            "Install driver 580 or later."
-        )
+            f"No NVIDIA driver was found. Install driver {oldest} or later on a machine with a GPU."
+        ) from None
+    if cause := why_too_old(str(CUDA_MAJOR), "the installed cuda-bindings", "install gemm-tuner's extra cu12"):
+        raise OldDriverError(cause)
+
+
+def require_driver_for(nvrtc_version: str) -> None:
+    """An NVRTC 13 is loaded in preference to a 12 beside it, even by the bindings for CUDA 12."""
+    remedy = "uninstall nvidia-cuda-nvrtc and nvidia-cublas and install gemm-tuner's extra cu12"
+    if cause := why_too_old(nvrtc_version, "the installed NVRTC", remedy):
+        raise OldDriverError(cause)
+
+
+def why_too_old(toolkit_version: str, subject: str, remedy_with_cuda_12: str) -> str | None:
+    """Why the driver cannot run `subject`, which comes from that version of CUDA."""
+    major, supported = int(toolkit_version.partition(".")[0]), checked(cu.cuDriverGetVersion())
+    if supported // 1000 >= major:
+        return None
+    otherwise = f", or {remedy_with_cuda_12}" if supported // 1000 in OLDEST_DRIVERS else ""
+    return (
+        f"The NVIDIA driver is too old: it supports CUDA {_dotted(supported)}, and CUDA {major} is needed for "
+        f"{subject}. Install driver {OLDEST_DRIVERS[major]} or later{otherwise}."
+    )
 
 
 def cuda_version() -> str:
@@ -33,11 +60,7 @@ def cuda_version() -> str:
 
 
 def device_count() -> int:
-    try:
-        version = checked(cu.cuDriverGetVersion())
-    except Exception:  # with no libcuda the bindings raise, and the type differs between their releases
-        raise NoGpuError("No NVIDIA driver was found. Install driver 580 or later on a machine with a GPU.") from None
-    require_recent_driver(version)
+    require_driver()
     try:
         checked(cu.cuInit(0))
         return int(checked(cu.cuDeviceGetCount()))

@@ -59,6 +59,7 @@ class Rig:
             self._gpu = device.describe(device_index)
             cubin = threads.submit(compile_harness, self._gpu)
             context.open_context(device_index)
+        device.require_driver_for(nvrtc.version())
         self._stream = context.Stream()
         self._harness = Harness(cubin.result(), self._gpu, self._stream)
         self._stopwatch = Stopwatch(self._stream, nvml.Telemetry(device.pci_bus_id(device_index)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from tuner._errors import InputError
+from tuner._errors import InputError, install_command
 from tuner._report import charts
 from tuner._results import Result, Trial
 from tuner._table import Card
@@ -21,7 +21,7 @@ MAX_PROBLEMS = 500
 def render(results: Sequence[Result], trials_of: Callable[[Result], Sequence[Trial]], source: str) -> str:
     """`results` are in order of GPU."""
     if importlib.util.find_spec("plotly") is None:
-        raise InputError("The report needs Plotly. Install it with: pip install 'gemm-tuner[report]'")
+        raise InputError(f"The report needs Plotly. Install it with: {install_command('plotly>=6')}")
     groups = [(card, list(own)) for card, own in itertools.groupby(results, lambda result: Card.of(result.gpu))]
     cards = [
         {"name": str(card), "speedups": charts.speedups(own), "roofline": charts.rooflines(own)} for card, own in groups

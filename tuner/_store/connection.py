@@ -20,6 +20,7 @@ from tuner._errors import InputError, TunerError
 from tuner._store.schema import APPLICATION_ID, MIGRATIONS
 
 _BUSY_LIMIT_S = 60
+_OLDEST_SQLITE = 3, 26
 _ELSEWHERE = "Name another file with --db."
 
 
@@ -135,8 +136,23 @@ def _require_ours(db: Database, path: Path) -> None:
         )
 
 
+def _require_capable_sqlite() -> None:
+    """Python uses the system's library, which on long-lived clusters is old."""
+    remedy = "Use a Python with a newer SQLite, such as conda-forge's or uv's."
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        oldest = ".".join(map(str, _OLDEST_SQLITE))
+        raise TunerError(f"This Python has SQLite {sqlite3.sqlite_version}, and {oldest} or later is needed. {remedy}")
+    try:
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT json('1')")
+    except sqlite3.OperationalError:
+        raise TunerError(f"This Python's SQLite {sqlite3.sqlite_version} lacks the JSON functions. {remedy}") from None
+
+
 def _migrate(db: Database) -> None:
     if MIGRATIONS.pending(db):
+        # A released migration calls iif, which SQLite has only from 3.32.
+        db.conn.create_function("iif", 3, lambda condition, yes, no: yes if condition else no)
         MIGRATIONS.apply(db)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS.applied(db))}")
@@ -144,6 +160,7 @@ def _migrate(db: Database) -> None:
 
 @contextlib.contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    _require_capable_sqlite()
     try:
         yield
     except (sqlite3.Error, zlib.error, json.JSONDecodeError) as error:

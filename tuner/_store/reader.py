@@ -15,6 +15,7 @@ from tuner._problem import Problem
 from tuner._results import Protocol, Result, SearchSummary, Status, Trial
 from tuner._store import rows
 from tuner._store.rows import HARMLESS, LISTED, Row
+from tuner._table import Card, Entry, Listing
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
 Scope: TypeAlias = Mapping[str, Any]
@@ -99,6 +100,28 @@ class Reader:
         """Without `searches` it is much quicker, and says nothing of trials or runners-up."""
         return self._winners(self.keys(selects), searches)
 
+    def listings(self, problems: Iterable[Problem]) -> list[Listing]:
+        """The winners with the N and K of one of `problems`. Each is read only when it is opened."""
+        query = f"""
+        SELECT gpu_id, finalist_id, problems.* FROM winners JOIN problems ON problems.id = problem_id
+        WHERE n || 'x' || k IN {LISTED}
+        """
+        sizes = rows.to_json([f"{problem.n}x{problem.k}" for problem in problems])
+        cards = {row["id"]: Card.of(rows.gpu(row)) for row in self._rows("SELECT * FROM gpus")}
+
+        def entry(finalist_id: int) -> Entry:
+            result = self._result(finalist_id)
+            return Entry.of(result, self.kernel(result.best.digest))
+
+        return [
+            Listing(cards[row["gpu_id"]], rows.problem(row), functools.partial(entry, row["finalist_id"]))
+            for row in self._rows(query, sizes)
+        ]
+
+    def tuned_cards(self) -> list[Card]:
+        query = "SELECT * FROM gpus WHERE EXISTS (SELECT 1 FROM winners WHERE gpu_id = gpus.id)"
+        return [Card.of(rows.gpu(row)) for row in self._rows(query)]
+
     def winners_of(self, headlines: Iterable[Headline]) -> list[Result]:
         """In that order, and without their searches."""
         return self._winners({line.ids: (line.gpu, line.problem) for line in headlines}, searches=False)
@@ -133,8 +156,7 @@ class Reader:
         return self._result(found[0]["finalist_id"]) if found else None
 
     def is_tuned_anywhere(self, problem: Problem) -> bool:
-        tuned = self._rows("SELECT problems.* FROM problems JOIN winners ON problems.id = problem_id")
-        return problem in map(rows.problem, tuned)
+        return any(listing.problem == problem for listing in self.listings([problem]))
 
     def answer(self, gpu: Gpu, problem: Problem, scope: Scope) -> Result | None:
         """What a finished search of this scope found. For a plain one that is the winner, whoever found it."""

@@ -14,11 +14,14 @@ from tuner._store.reader import Reader, Selector
 from tuner._store.rows import HARMLESS, LISTED, Row
 
 _RUNS = """
-SELECT runs.*, (SELECT count(*) FROM trials WHERE run_id = runs.id) AS trials,
-    EXISTS (SELECT 1 FROM trials WHERE run_id = runs.id AND status NOT IN (?, ?, ?)) AS has_failures,
-    EXISTS (SELECT 1 FROM finalists WHERE run_id = runs.id AND id IN (SELECT finalist_id FROM winners)) AS has_winner
+SELECT id, gpu_id, problem_id, scope, search_id, finished_at,
+    EXISTS (SELECT 1 FROM finalists WHERE run_id = runs.id AND +id IN (SELECT finalist_id FROM winners)) AS has_winner,
+    id IN (SELECT run_id FROM trials WHERE status NOT IN (?, ?, ?)) AS has_failures,
+    finished_at IS NULL AND julianday('now') - julianday(started_at) - search_s / 86400 < ? AS may_be_live
 FROM runs ORDER BY gpu_id, problem_id, id
 """
+# A search stores its elapsed time every second. An unfinished run that has been silent for this long has died.
+_SILENT_DAYS = 1
 
 
 class Surplus(NamedTuple):
@@ -32,43 +35,60 @@ class Surplus(NamedTuple):
 
 
 def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
-    """Of the selected problems: their superseded runs, or `everything`."""
-    keys = Reader(db).keys(selects)
+    """Of the selected problems: their superseded runs, or `everything`. A run that may still be going is kept."""
+    keys, trials = Reader(db).keys(selects), dict(db.execute("SELECT run_id, count(*) FROM trials GROUP BY run_id"))
     found = []
-    for ids, group in itertools.groupby(db.query(_RUNS, HARMLESS), lambda r: (r["gpu_id"], r["problem_id"])):
+    every_run = db.query(_RUNS, [*HARMLESS, _SILENT_DAYS])
+    for ids, group in itertools.groupby(every_run, lambda run: (run["gpu_id"], run["problem_id"])):
+        if ids not in keys:
+            continue
         runs = list(group)
-        needed = set() if everything else set(_needed(runs))
-        spare = [run for run in runs if run["id"] not in needed]
-        if spare and ids in keys:
-            counts = sum(run["trials"] for run in spare), any(run["has_winner"] for run in spare)
+        live = [run for run in runs if run["may_be_live"]]
+        needed = _with_their_searches(live if everything else [*live, *_answers(runs)], runs)
+        if spare := [run for run in runs if run["id"] not in needed]:
+            counts = sum(trials.get(run["id"], 0) for run in spare), any(run["has_winner"] for run in spare)
             found.append(Surplus(*keys[ids], [run["id"] for run in spare], *counts))
     return found
 
 
 def remove_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
-    """Looks again under the lock, so that a result stored since a preview is safe."""
-    with transaction(db):
-        found = find_surplus(db, selects, everything=everything)
-        _delete(db, [run_id for surplus in found for run_id in surplus.run_ids])
+    """Looks under the lock, so that a result stored since a preview is safe."""
+    # SQLite would scan `winners` and `runs` for each deleted row. `_delete` removes the rows that refer to it first.
+    db.execute("PRAGMA foreign_keys = OFF")
+    try:
+        with transaction(db):
+            if found := find_surplus(db, selects, everything=everything):
+                _delete(db, [run_id for surplus in found for run_id in surplus.run_ids])
+    finally:
+        db.execute("PRAGMA foreign_keys = ON")
     if found:
         db.vacuum()
     return found
 
 
-def _needed(runs: Sequence[Row]) -> Iterator[int]:
+def _answers(runs: Sequence[Row]) -> Iterator[Row]:
     """Those behind the winner and each scope's answer, those that a rerun would resume, and any with a fault."""
-    anchors = [run for run in runs if run["has_winner"] or run["has_failures"]]
-    for scope in {run["scope"] for run in runs}:
-        own = [run for run in runs if run["scope"] == scope]
-        last = max((index for index, run in enumerate(own) if run["finished_at"]), default=0)
-        last_search = max((i for i, run in enumerate(own) if run["finished_at"] and not run["search_id"]), default=0)
-        anchors += [own[last_search], *own[last:], *(run for run in own[last_search:] if not run["finished_at"])]
-    by_id = {run["id"]: run for run in runs}
-    for run in anchors:
-        search = by_id[run["search_id"] or run["id"]]
-        earlier = [r for r in runs if r["scope"] == search["scope"] and r["id"] < search["id"] and not r["search_id"]]
-        carried_on = itertools.takewhile(lambda r: not r["finished_at"], reversed(earlier))
-        yield from (r["id"] for r in (run, search, *carried_on))
+    yield from (run for run in runs if run["has_winner"] or run["has_failures"])
+    scopes: dict[str, list[Row]] = {}
+    for run in runs:
+        scopes.setdefault(run["scope"], []).append(run)
+    for own in scopes.values():
+        finished = [index for index, run in enumerate(own) if run["finished_at"]]
+        last_search = max((index for index in finished if not own[index]["search_id"]), default=0)
+        yield own[last_search]
+        yield from own[max(finished, default=0) :]
+        yield from (run for run in own[last_search:] if not run["finished_at"])
+
+
+def _with_their_searches(wanted: Sequence[Row], runs: Sequence[Row]) -> set[int]:
+    """The ids of these runs, of the searches whose winners they timed, and of the searches that those carried on."""
+    needed = {run["id"] for run in wanted} | {run["search_id"] for run in wanted}
+    carried_on: dict[str, bool] = {}
+    for search in reversed([run for run in runs if not run["search_id"]]):
+        if carried_on.get(search["scope"]) and not search["finished_at"]:
+            needed.add(search["id"])
+        carried_on[search["scope"]] = search["id"] in needed
+    return needed
 
 
 def _delete(db: Database, run_ids: Collection[int]) -> None:
@@ -80,7 +100,8 @@ def _delete(db: Database, run_ids: Collection[int]) -> None:
     # SQLite reuses the ids of the last rows, and a retune takes any higher id for a new run.
     db.execute("UPDATE retunes SET last_run_id = min(last_run_id, (SELECT coalesce(max(id), 0) FROM runs))")
     raced = "SELECT gpu_id, problem_id, kernel_id FROM finalists JOIN runs ON runs.id = run_id"
-    db.execute(f"DELETE FROM profiles WHERE (gpu_id, problem_id, kernel_id) NOT IN ({raced})")
+    key = "gpu_id, problem_id, kernel_id"
+    db.execute(f"DELETE FROM profiles WHERE ({key}) IN (SELECT {key} FROM profiles EXCEPT {raced})")
     for table, used in (
         ("kernels", "SELECT kernel_id FROM finalists"),
         ("problems", "SELECT problem_id FROM runs"),

@@ -1,12 +1,14 @@
 """Records runs. Each method is one transaction, so a killed process leaves whole batches or nothing."""
 
+import contextlib
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from tuner._errors import TunerError
 from tuner._hardware import Gpu
 from tuner._kernel import Kernel
 from tuner._problem import Problem
@@ -76,16 +78,27 @@ class Recorder(Reader):
     def __init__(self, db: Database, run: Run, run_id: int, key: Mapping[str, int]) -> None:
         super().__init__(db)
         self._run, self._id, self._ids = run, run_id, key
+        self._uid = self._row("runs", run_id)["uid"]
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """SQLite gives the id of a deleted run to the next one, so the uid is what identifies this."""
+        with transaction(self._db):
+            if not self._rows("SELECT 1 FROM runs WHERE uid = ?", self._uid):
+                raise TunerError(
+                    f"The run for {self._run.problem} was pruned while it was stopped. Run the same command again."
+                )
+            yield
 
     def add_trials(self, trials: Sequence[Trial], search_s: float) -> None:
-        with transaction(self._db):
+        with self._transaction():
             self._db.table("trials").insert_all({"run_id": self._id, **rows.trial_row(trial)} for trial in trials)
             self._db.table("runs").update(self._id, {"search_s": search_s})
 
     def disqualify(self, digest: str, trial: Trial) -> None:
         """Records a fault in a kernel that had passed before, and takes away whatever it had won."""
         of_this_key = "SELECT id FROM runs WHERE gpu_id = :gpu_id AND problem_id = :problem_id"
-        with transaction(self._db):
+        with self._transaction():
             self._db.execute(
                 "DELETE FROM trials WHERE (run_id, family, config, template_hash) = (?, ?, ?, ?)",
                 [self._id, *rows.variant_row(trial.variant).values()],
@@ -100,7 +113,7 @@ class Recorder(Reader):
 
     def finish(self, standings: Sequence[Standing], baseline: Baseline | None) -> Result:
         """`standings` is fastest first, and has at least one kernel in scope; the result is the first such."""
-        with transaction(self._db):
+        with self._transaction():
             ids = [self._add_finalist(standing) for standing in standings]
             best = next(index for index, standing in enumerate(standings) if standing.in_scope)
             kernel = standings[best].kernel

@@ -9,12 +9,13 @@ from typing import Literal, NamedTuple
 from tuner import __version__
 from tuner._build.builder import core_count
 from tuner._compiler import nvrtc
-from tuner._compiler.cache import cache_directory
+from tuner._compiler.cache import cache_directory, cache_limit_bytes
 from tuner._errors import TunerError
 from tuner._gpu import cublaslt, device, nvml
 from tuner._hardware import HOPPER
 from tuner._store import connection
 from tuner._store.reader import Reader
+from tuner._toolkit import install_component
 from tuner._tuning.options import Options, Recipe
 
 
@@ -62,6 +63,8 @@ def _compiler() -> str:
 def _gpus() -> str:
     gpus = [device.describe(index) for index in range(device.device_count())]
     device.require_usable(max(gpus, key=lambda gpu: gpu.capability))
+    if compiler := nvrtc.installed_version():
+        device.require_driver_for(compiler)
     lines = [
         f"device {index}: {gpu.name}, {gpu.arch}, {gpu.sm_count} SMs, {gpu.memory_bytes / 2**30:.0f} GiB"
         for index, gpu in enumerate(gpus)
@@ -73,9 +76,7 @@ def _gpus() -> str:
 def _baseline() -> str:
     if version := cublaslt.version():
         return f"cuBLASLt {version}"
-    raise _Warning(
-        "Not found, so results will have no baseline. Install it: pip install 'cuda-toolkit[cublas]>=13,<14'"
-    )
+    raise _Warning(f"Not found, so results will have no baseline. Install it: {install_component('cublas')}")
 
 
 def _cache() -> str:
@@ -85,13 +86,13 @@ def _cache() -> str:
         raise _Warning(
             f"{directory} cannot be written, so every run compiles afresh. Set TUNE_CACHE to another folder."
         )
-    return str(directory)
+    return f"{directory}, up to {cache_limit_bytes() // 10**6:,} MB"
 
 
 def _database(path: Path) -> str:
     with connection.reading(path, missing_ok=True) as db:
         connection.require_whole(db)
-        count = len(Reader(db).winners())
+        count = len(Reader(db).headlines())
     try:
         connection.require_writable(path)
     except TunerError as error:

@@ -34,7 +34,7 @@ def nothing_survived(problem: Problem, trials: Sequence[Trial]) -> TunerError:
     failures = [trial for trial in trials if trial.status.is_failure]
     start = f"No correct kernel was found for {problem} ({describe_counts(fates)})."
     if not failures:
-        return UnsupportedError(f"{start} Raise --trials, --max-registers or --max-smem, or widen --space.")
+        return UnsupportedError(f"{start} Raise --max-registers or --max-smem, or widen --space.")
     return NoKernelError(f"{start}\nThe last failure: {failures[-1].detail}. Check the templates, or raise --trials.")
 
 
@@ -80,6 +80,11 @@ class Pipeline:
         index, future = self._queue.popleft()
         self._study.tell(index, time_us)
         self._note(future.result())
+        self._refill()
+
+    def allow(self, count: int) -> None:
+        """Proposes up to this many more than the limit, once that has been reached."""
+        self._left = min(count, self._study.remaining)
         self._refill()
 
     def require_sound_templates(self, errors: int = 1) -> None:

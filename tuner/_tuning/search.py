@@ -24,7 +24,7 @@ from tuner._tuning.progress import Listener, Progress
 _BATCH_TRIALS = 16
 _BATCH_S = 1.0
 _POLL_S = 0.05
-# A search with no correct kernel yet outlasts its budget, up to this many trials.
+# A search with no correct kernel yet outlasts its budget, unless this many have failed. Pruning is no failure.
 _PERSISTENCE = 8
 _PLACES_PER_TILING = 2
 # A search has stalled when this many trials, and this share of its budget, have passed without this gain.
@@ -97,7 +97,7 @@ class Search:
         try:
             while self._pipeline:
                 used = (self._spent_s + time.monotonic() - start) / budget_s
-                if used >= 1 and (self._best or self._count >= _PERSISTENCE):
+                if used >= 1 and (self._best or self._failures >= _PERSISTENCE):
                     break
                 if self._best and self._count - gain.trials >= _STALL_TRIALS and used - gain.used >= _STALL_BUDGET:
                     break
@@ -111,6 +111,8 @@ class Search:
                 if _time_us(trial) * _GAIN < gain.time_us:
                     gain = _Gain(_time_us(trial), self._count, used)
                 self._pipeline.answer(trial.time_us)
+                if not (self._pipeline or self._best or self._failures):
+                    self._pipeline.allow(core_count())  # every one of its trials was pruned
                 overdue = len(self.trials) - saved >= _BATCH_TRIALS or time.monotonic() - saved_at > _BATCH_S
                 if overdue or trial.status.is_failure:
                     save()
@@ -137,6 +139,10 @@ class Search:
     @property
     def _count(self) -> int:
         return len(self.trials) - self._uncounted
+
+    @property
+    def _failures(self) -> int:
+        return sum(trial.status.is_failure for trial in self.trials[self._uncounted :])
 
     def _passed(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.status is Status.OK]

@@ -10,9 +10,10 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from tuner._bundle.folder import read_bundle
+from tuner._bundle.reading import load_bundle
 from tuner._errors import InputError
-from tuner._files import replace_file
+from tuner._files import write_user_file
+from tuner._gpu.machine import find_here
 from tuner._problem import Problem, make_problem
 from tuner._table import Index, Lookup
 from tuner.runtime import _arrays
@@ -22,7 +23,7 @@ from tuner.runtime._weights import PackedWeight
 
 def load(path: str | os.PathLike[str]) -> "Table":
     """Reads and checks a bundle, or raises `BundleError`. The GPU is not touched until the first product."""
-    return Table(Dispatcher(Index(read_bundle(Path(path)))))
+    return Table(Dispatcher(Index(load_bundle(Path(path)))))
 
 
 class Table:
@@ -120,14 +121,13 @@ class Table:
         """What dense, aligned operands would get.
 
         `gpu` is a name. Without it, the answer is for the current device, or where there is none for the
-        bundle's only GPU.
+        bundle's only GPU. It does not start CUDA, so the process may still fork.
         """
         sizes = operator.index(m), operator.index(n), operator.index(k)
         if min(sizes) < 0:
             raise ValueError(f"M, N and K cannot be negative, and they are {m}, {n} and {k}.")
         index = self._dispatcher.index
         try:
-            card = index.card_named(gpu) if gpu else self._dispatcher.current_card() or index.only_card()
             problem = make_problem(
                 sizes,
                 str(dtype),
@@ -142,9 +142,13 @@ class Table:
                 zero_points=zero_points,
                 experts=operator.index(experts),
             )
-            return index.find(card, problem)
+            if gpu:
+                return index.find(index.card_named(gpu), problem)
+            _, (found, warning) = find_here(index, problem)
         except InputError as error:
             raise ValueError(str(error)) from None
+        self._dispatcher.warn(warning)
+        return found
 
     @property
     def misses(self) -> dict[tuple[int, int, int, str, str], int]:
@@ -160,7 +164,10 @@ class Table:
         writer = csv.writer(text)
         writer.writerow(["group", *(field.name for field in fields(Problem)), "count"])
         writer.writerows(["missed", *astuple(problem), count] for problem, count in self._dispatcher.misses())
-        replace_file(Path(path).resolve(), text.getvalue().encode())
+        try:
+            write_user_file(Path(path), text.getvalue())
+        except InputError as error:
+            raise ValueError(str(error)) from None
 
     def _is_tensor(self, array: Any) -> bool:
         if self._torch is None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from tuner._problem import make_problem
-from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._dispatch import BEFORE_BIAS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 
 _KINDS = {name: make_problem((1, 1, 1), name) for name in ("bfloat16", "float16", "float32")}
@@ -23,7 +23,7 @@ class _Table(Protocol):
 
 def matmul(table: _Table, dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
     if _is_cupy(a):
-        return _cupy_product(dispatcher, a, b, out)
+        return _cupy_product(dispatcher, a, b, out, None)
     result = through_dlpack(table.matmul, a, b, out)
     return result if out is None else out
 
@@ -32,9 +32,7 @@ def linear(table: _Table, dispatcher: Dispatcher, x: Any, weight: Any, bias: Any
     if not _is_cupy(x):
         return through_dlpack(table.linear, x, weight, bias)
     product_shape(x, weight, b_is_weight=True, bias=bias)
-    product = _cupy_product(dispatcher, x, weight.T, None)
-    with x.device:
-        return product if bias is None else sys.modules["cupy"].add(product, bias, out=product)
+    return _cupy_product(dispatcher, x, weight.T, None, bias)
 
 
 def _is_cupy(array: Any) -> bool:
@@ -47,27 +45,43 @@ def _matrix(x: Any) -> Matrix | None:
     return flatten(x.shape, [stride // x.itemsize for stride in x.strides], x.data.ptr)
 
 
-def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any) -> Any:
+def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any, bias: Any) -> Any:
+    """There is no `out` where there is a bias."""
     cupy = sys.modules["cupy"]
     shape = product_shape(a, b, b_is_weight=False, out=out)
     with a.device:
         c = cupy.empty(shape, a.dtype) if out is None else out
         left, right, result = _matrix(a), _matrix(b), _matrix(c)
         if left and right and result and not (result.overlaps(left, c.itemsize) or result.overlaps(right, c.itemsize)):
-            key = a.device.id, a.dtype, *(x._replace(address=x.address % ALIGNMENT) for x in (left, right, result))
-            if (route := dispatcher.routes.by_key.get(key)) is None:
-                route = dispatcher.route(a.device.id, _KINDS.get(a.dtype.name), left, right, result)
-                dispatcher.remember(key, route)
+            bias = None if bias is None else cupy.ascontiguousarray(bias)
+            route = _cupy_route(dispatcher, a, (left, right, result), bias)
             if route.bound:
                 workspace = cupy.cuda.alloc(route.workspace_bytes)  # the pool keeps it to this stream
-                route.enqueue(
-                    (left.address, right.address, result.address, workspace.ptr), cupy.cuda.get_current_stream().ptr
-                )
-                return c
+                extras = (*BEFORE_BIAS, bias.data.ptr) if route.fuses_bias else ()
+                addresses = left.address, right.address, result.address, workspace.ptr, *extras
+                route.enqueue(addresses, cupy.cuda.get_current_stream().ptr)
+                return c if bias is None or route.fuses_bias else cupy.add(c, bias, out=c)
             dispatcher.count_miss(route)
-        if c.size:
+        if c.size and bias is None:
             c[...] = cupy.matmul(a, b)
+        elif c.size:  # CuPy has no product that adds a bias before it rounds
+            wide = cupy.float32 if a.dtype == cupy.float16 else a.dtype
+            c[...] = cupy.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False)) + bias
         return c
+
+
+def _cupy_route(dispatcher: Dispatcher, a: Any, matrices: tuple[Matrix, Matrix, Matrix], bias: Any) -> Route:
+    bias_alignment = None if bias is None else bias.data.ptr % ALIGNMENT
+    key = a.device.id, a.dtype, bias_alignment, *(x._replace(address=x.address % ALIGNMENT) for x in matrices)
+    route: Route | None = dispatcher.routes.by_key.get(key)
+    if route is None:
+        kind, (left, right, result) = _KINDS.get(a.dtype.name), matrices
+        if bias is None:
+            route = dispatcher.route(a.device.id, kind, left, right, result)
+        else:
+            route = dispatcher.route_with_bias(a.device.id, kind, left, right, bias.data.ptr)
+        dispatcher.remember(key, route)
+    return route
 
 
 def through_dlpack(function: Callable[..., Any], first: Any, *others: Any, hosts: Sequence[str] = _HOSTS) -> Any:

@@ -8,6 +8,13 @@ from tuner._formats import ELEMENT_BYTES, SPARSE
 from tuner._packing import HEADER_BYTES, USUAL_POSITIONS, Packing
 
 FLOATS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# A weight is converted this many elements at a time, which keeps the temporary tensors to about 100 MB.
+_BLOCK_ELEMENTS = 1 << 23
+
+
+def row_blocks(packing: Packing) -> list[slice]:
+    step = max(1, _BLOCK_ELEMENTS // packing.k)
+    return [slice(start, min(start + step, packing.n)) for start in range(0, packing.n, step)]
 
 
 def split_fields(words: Any, bits: int) -> Any:
@@ -29,37 +36,50 @@ def _piece_shape(packing: Packing) -> tuple[int, int, int]:
 
 
 def encode_codes(codes: Any, packing: Packing) -> Any:
-    """From uint8 [N, K]. A word is one lane's, with the first element of each register, then the second, and so on."""
+    """From uint8 rows. A word is one lane's, with the first element of each register, then the second, and so on."""
     pieces = codes.reshape(-1, *_piece_shape(packing)).permute(0, 2, 3, 1)
-    return join_fields(pieces.reshape(packing.n, packing.k), packing.code_bits)
+    return join_fields(pieces.reshape(-1, packing.k), packing.code_bits)
 
 
 def _decode_codes(rows: Any, packing: Packing) -> Any:
     registers, lanes, together = _piece_shape(packing)
     pieces = split_fields(rows, packing.code_bits).reshape(-1, lanes, together, registers)
-    return pieces.permute(0, 3, 1, 2).reshape(packing.n, packing.k)
+    return pieces.permute(0, 3, 1, 2).reshape(-1, packing.k)
 
 
-def assemble(packing: Packing, rows: Any, side: Any) -> Any:
-    """`rows` are bytes, and `side` is int16 with a row for each of the weight's."""
-    table = side.new_zeros(packing.side_shape)
-    table[:, : packing.n] = side.t()
-    header = torch.tensor(list(packing.header()), dtype=torch.uint8, device=rows.device)
-    return torch.cat([header, rows.flatten(), table.view(torch.uint8).flatten()])
+def blank(packing: Packing, device: Any) -> Any:
+    """A packed weight's bytes: its header, and then zeros."""
+    data = torch.zeros(packing.size_bytes, dtype=torch.uint8, device=device)
+    data[:HEADER_BYTES] = torch.tensor(list(packing.header()), dtype=torch.uint8)
+    return data
+
+
+def parts_of(data: Any, packing: Packing) -> tuple[Any, Any]:
+    """Views of the codes as bytes, and of the side table as int16. Each has a row for each of the weight's."""
+    side = data[packing.side_at :].view(torch.int16).view(packing.side_shape)
+    return data[HEADER_BYTES : packing.side_at].view(packing.n, -1), side[:, : packing.n].t()
 
 
 def unpack(data: Any, packing: Packing) -> Any:
-    n, k = packing.n, packing.k
-    rows = data[HEADER_BYTES : packing.side_at].view(n, -1)
-    side = data[packing.side_at :].view(torch.int16).view(packing.side_shape)[:, :n].t()
-    if packing.weights == SPARSE:
-        places = split_fields(side ^ USUAL_POSITIONS, 2).reshape(n, k // 4, 2).long()
-        kept = rows.view(FLOATS[packing.dtype]).view(n, k // 4, 2)
-        return kept.new_zeros(n, k // 4, 4).scatter_(2, places, kept).view(n, k)
-    codes = _decode_codes(rows, packing).reshape(n, -1, packing.group_size)
+    codes, side = parts_of(data, packing)
+    weight = data.new_empty((packing.n, packing.k), dtype=FLOATS.get(packing.dtype, torch.float32))
+    expand = _expand_sparse if packing.weights == SPARSE else _dequantise
+    for rows in row_blocks(packing):
+        weight[rows] = expand(codes[rows], side[rows], packing).view(-1, packing.k)
+    return weight
+
+
+def _expand_sparse(values: Any, side: Any, packing: Packing) -> Any:
+    places = split_fields(side ^ USUAL_POSITIONS, 2).reshape(-1, 2).long()
+    kept = values.view(FLOATS[packing.dtype]).view(-1, 2)
+    return kept.new_zeros(len(kept), 4).scatter_(1, places, kept)
+
+
+def _dequantise(rows: Any, side: Any, packing: Packing) -> Any:
+    """In fp32, which holds every weight exactly."""
+    codes = _decode_codes(rows, packing).reshape(len(rows), -1, packing.group_size)
     if packing.weights == "e4m3":
         values = codes.view(torch.float8_e4m3fn).float()
     else:
-        values = codes.float() - (side[:, 1::2, None] if packing.zero_points else 1 << packing.code_bits - 1)
-    scales = side[:, :: packing.lines_per_span, None].view(FLOATS[packing.scale_dtype])
-    return values.mul_(scales).view(n, k).to(FLOATS.get(packing.dtype, torch.float32))
+        values = codes.float().sub_(side[:, 1::2, None] if packing.zero_points else 1 << packing.code_bits - 1)
+    return values.mul_(side[:, :: packing.lines_per_span, None].view(FLOATS[packing.scale_dtype]))

@@ -1,17 +1,23 @@
-"""A request worked out by PyTorch's own operations, for a miss and for gradients."""
+"""A request worked out by PyTorch's own operations, for a miss and for gradients.
 
+It follows the kernels: sums, scales and the epilogue are in fp32, and the result is rounded once.
+"""
+
+import contextlib
+import operator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from tuner._formats import FP8, SCALE_BLOCK
+from tuner._formats import FAST, SCALE_BLOCK
 from tuner._problem import Problem
 from tuner.runtime._codes import unpack
 from tuner.runtime._experts import by_expert
-from tuner.runtime._request import Request
+from tuner.runtime._request import Request, operand_dtype
+from tuner.runtime._tensors import has_memory
 
 _ACTIVATIONS = {
     None: lambda x: x,
@@ -21,36 +27,26 @@ _ACTIVATIONS = {
     "gated_silu": lambda x: functional.silu(x[..., : x.shape[-1] // 2]) * x[..., x.shape[-1] // 2 :],
 }
 _FP8_CAPABILITY = 8, 9
+# From PyTorch 2.8, a product of 16-bit operands on the GPU can keep its fp32 sums.
+_HAS_WIDE_OUTPUT = "dtype" in torch.ops.aten.mm.overloads()
 
 
 def composed(request: Request, problem: Problem) -> Any:
-    if not problem.experts:
-        return _rounded(_value(request, problem), request, problem)
-    value = by_expert(request, problem, lambda one: _value(one, replace(problem, m=len(one.a), experts=0)))
-    return _rounded(value, request, problem)
+    return rounded(unrounded(request, problem), request)
 
 
-def _value(request: Request, problem: Problem) -> Any:
-    value = _product(request, problem)
-    if not problem.is_fused:
-        return value
-    value = value.float()
-    if problem.scaling != "block" and request.a_scale is not None:
-        value = value * request.a_scale.reshape((*request.a.shape[:-1], 1) if request.a_scale.numel() != 1 else ())
-    if problem.scaling != "block" and request.b_scale is not None:
-        value = value * request.b_scale.flatten()
-    if request.alpha is not None:
-        value = value * request.alpha
-    if request.addend is not None and request.beta != 0:
-        value = value.add(request.addend, alpha=1 if request.beta is None else request.beta)
-    if request.bias is not None:
-        value = value + request.bias
-    return _ACTIVATIONS[request.activation](value)
+def unrounded(request: Request, problem: Problem) -> Any:
+    """The result in fp32, or for a bare product perhaps in its final type already."""
+    kind = request.a.device.type
+    with torch.autocast(kind, enabled=False) if kind in ("cuda", "cpu") else contextlib.nullcontext():
+        if not problem.experts:
+            return _value(request, problem)
+        return by_expert(request, problem, lambda one: _value(one, replace(problem, m=one.a.shape[0], experts=0)))
 
 
-def _rounded(value: Any, request: Request, problem: Problem) -> Any:
+def rounded(value: Any, request: Request) -> Any:
     dtype = request.result_dtype
-    if problem.out_dtype not in FP8:
+    if dtype.itemsize > 1:
         return value.to(dtype)
     if request.amax is not None and value.numel():
         request.amax.copy_(torch.fmax(request.amax, value.detach().abs().nan_to_num(0, torch.inf).max()))
@@ -59,22 +55,62 @@ def _rounded(value: Any, request: Request, problem: Problem) -> Any:
     return value.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
 
 
+def _value(request: Request, problem: Problem) -> Any:
+    value = _product(request, problem)
+    if not problem.is_fused:
+        return value
+    value = value.float()
+    # The factors meet each other before they meet the sum, so a huge one and a tiny one cancel.
+    factors = [] if problem.scaling == "block" else _scales(request)
+    factors += [] if request.alpha is None else [request.alpha]
+    if factors:
+        value = value * reduce(operator.mul, factors)
+    if request.addend is not None and request.beta != 0:
+        value = value + (request.addend if request.beta is None else request.beta * request.addend.float())
+    if request.bias is not None:
+        value = value + request.bias
+    return _ACTIVATIONS[request.activation](value)
+
+
+def _scales(request: Request) -> list[Any]:
+    """Shaped to broadcast over the result."""
+    a_scale, b_scale, rows = request.a_scale, request.b_scale, request.a.shape[:-1]
+    scales = [] if a_scale is None else [a_scale.reshape((*rows, 1) if a_scale.numel() != 1 else ())]
+    return scales if b_scale is None else [*scales, b_scale.flatten()]
+
+
 def _product(request: Request, problem: Problem) -> Any:
     """With block scales applied, and no others."""
     a, b = request.a, unpack(request.b, problem.packing).t() if problem.is_packed else request.b
     if problem.scaling == "block":
         a_scale = request.a_scale.reshape(*a.shape[:-1], len(request.b_scale)).repeat_interleave(SCALE_BLOCK, -1)
         b_scale = request.b_scale.repeat_interleave(SCALE_BLOCK, 0).repeat_interleave(SCALE_BLOCK, 1)
-        return (a.float() * a_scale[..., : problem.k]) @ (b.float() * b_scale[: problem.k, : problem.n])
-    if problem.element_bytes > 1 or problem.is_packed:
-        return a @ b if a.dtype == b.dtype == request.result_dtype else a.float() @ b.float()
+        return _in_full_precision(a.float() * a_scale[..., : problem.k], b.float() * b_scale[: problem.k, : problem.n])
+    if problem.element_bytes == 1:
+        return _in_full_precision(a, b) if problem.is_packed else _eight_bit_product(a, b, problem)
+    if problem.element_bytes == 4 or (a.dtype == request.result_dtype and not (problem.is_fused or problem.is_packed)):
+        return a @ b
+    if _HAS_WIDE_OUTPUT and a.is_cuda and not (a.requires_grad or b.requires_grad) and has_memory(a):
+        if b.ndim == 3:
+            return torch.bmm(a, b, out_dtype=torch.float32)
+        return torch.mm(a.reshape(problem.m, problem.k), b, out_dtype=torch.float32).view(*a.shape[:-1], problem.n)
+    return _in_full_precision(a, b)
+
+
+def _in_full_precision(a: Any, b: Any) -> Any:
+    """Where the program lets PyTorch round fp32 operands, only fp64 is safe. tf32 holds narrower types exactly."""
+    is_exact = operand_dtype(torch.float32) == "fp32" or (a.is_cuda and b.element_size() < 4)
+    return a.float() @ b.float() if is_exact else (a.double() @ b.double()).float()
+
+
+def _eight_bit_product(a: Any, b: Any, problem: Problem) -> Any:
     # What PyTorch's 8-bit products ask of their operands.
-    quick = a.is_cuda and a.ndim == b.ndim == 2 and a.is_contiguous() and b.t().is_contiguous() and problem.m > 0
+    quick = a.is_cuda and has_memory(a) and a.ndim == b.ndim == 2 and a.is_contiguous() and b.t().is_contiguous()
     quick = quick and not (problem.n % 16 or problem.k % 16 or a.data_ptr() % 16 or b.data_ptr() % 16)
-    quick = quick and problem.n * problem.k > 0 and not (a.requires_grad or b.requires_grad)
+    quick = quick and problem.m * problem.n * problem.k > 0 and not (a.requires_grad or b.requires_grad)
     if problem.dtype == "int8":
         return torch._int_mm(a, b) if quick and problem.m > 16 else (a.double() @ b.double()).long()
     if quick and problem.dtype == "e4m3" and torch.cuda.get_device_capability(a.device) >= _FP8_CAPABILITY:
         one = torch.ones((), dtype=torch.float32, device=a.device)
-        return torch._scaled_mm(a, b, one, one, out_dtype=torch.float32, use_fast_accum=request.fast_accum)
-    return a.float() @ b.float()
+        return torch._scaled_mm(a, b, one, one, out_dtype=torch.float32, use_fast_accum=problem.acc_dtype == FAST)
+    return _in_full_precision(a, b)

@@ -4,22 +4,25 @@ import contextlib
 import ctypes
 import itertools
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tuner._gpu import context, cublaslt, device
-from tuner._gpu.driver import checked, cu, libcuda
+from tuner._gpu import context, cublaslt, device, machine
+from tuner._gpu.driver import DriverError, libcuda
 from tuner._gpu.executor import BoundPlan, LoadedPlan
 from tuner._kernel import dense_symbols
-from tuner._plan import STRIDES, Symbols, evaluate
+from tuner._plan import EXTRAS, STRIDES, Plan, Symbols, evaluate
 from tuner._problem import Problem
 from tuner._support import why_unsupported
 from tuner._table import Card, Entry, Index
 from tuner.runtime._operands import ALIGNMENT, Matrix
 
 _MAX_ROUTES = 4096
+# The values that come between the addresses and the bias in a call.
+BEFORE_BIAS = (0,) * EXTRAS.index("bias")
 # A rough cost of adding a bias in a pass of its own, which the framework's product would have fused.
 _PASS_US = 1.5
 _PASS_BYTES_PER_US = 3e6
@@ -66,9 +69,12 @@ class Route:
 
 class _Device:
     def __init__(self, index: int) -> None:
-        self.card = device.local_card(index)
-        self.primary = context.primary_context(index) if self.card else None
-        self.plans: dict[str, LoadedPlan] = {}
+        self.card, self.primary, self.fault = None, None, ""
+        try:
+            self.card, self.primary = Card.of(device.describe(index)), context.primary_context(index)
+        except device.NoGpuError as error:
+            self.fault = error.cause
+        self.plans: dict[tuple[bytes, Plan], LoadedPlan] = {}
         self.matmuls: dict[Problem, cublaslt.Matmul] = {}
 
 
@@ -85,13 +91,16 @@ class Dispatcher:
         self._lock = threading.Lock()
         self._devices: dict[int, _Device] = {}
         self._misses: Counter[Problem] = Counter()
+        self._warned: set[str] = set()
         DISPATCHERS[self.number] = self
 
-    def current_card(self) -> Card | None:
-        if device.local_card(0) is None:
-            return None
-        has_context = bool(int(checked(cu.cuCtxGetCurrent())))
-        return device.local_card(int(checked(cu.cuCtxGetDevice())) if has_context else 0)
+    def warn(self, cause: str | None) -> None:
+        """Once for each cause, whatever the program's warning filters would allow."""
+        with self._lock:
+            if cause is None or cause in self._warned:
+                return
+            self._warned.add(cause)
+        warnings.warn(f"gemm-tuner falls back to the framework's own product. {cause}", RuntimeWarning, stacklevel=2)
 
     def misses(self) -> list[tuple[Problem, int]]:
         with self._lock:
@@ -125,6 +134,8 @@ class Dispatcher:
             gpu = self._devices[device_index]
         width = b.columns // 2 if kind and kind.is_gated else b.columns
         c = c or Matrix(a.rows, width, width, 1, a.address - a.address % ALIGNMENT)
+        if gpu.fault:
+            self.warn(gpu.fault)
         in_a, in_b, in_c = a.storage("n"), b.storage("t"), c.storage("n")
         if not (gpu.card and kind and in_a and in_b and in_c) or in_c[0] != "n":
             return Route(gpu.primary)
@@ -133,26 +144,47 @@ class Dispatcher:
             return Route(gpu.primary)
         operands = {"lda": in_a[1], "ldb": in_b[1], "ldc": in_c[1], "a": a.address, "b": b.address, "c": c.address}
         operands |= extras or {}
-        entry = self.index.find(gpu.card, problem, operands)._entry
-        if entry is None:
+        found, warning = machine.find_on(self.index, gpu.card, problem, operands)
+        self.warn(warning)
+        if (entry := found._entry) is None:
             return Route(gpu.primary, missed=problem)
-        with self._lock, context.borrowed(gpu.primary):
-            if entry.backend == "kernel":
-                return _kernel_route(gpu, entry, problem, operands)
-            return _vendor_route(gpu, device_index, entry, problem, operands)
+        try:
+            with self._lock, context.borrowed(gpu.primary):
+                if entry.backend == "kernel":
+                    return _kernel_route(gpu, entry, problem, operands)
+                return _vendor_route(gpu, device_index, entry, problem, operands)
+        except DriverError as error:
+            self.warn(f"The driver could not load an entry ({error}). Run tune verify on the bundle.")
+            return Route(gpu.primary)
+
+    def route_with_bias(self, device_index: int, kind: Problem | None, a: Matrix, b: Matrix, bias: int | None) -> Route:
+        """For a linear layer with a fresh output. `bias` is its address, or None if a kernel could not read it.
+
+        An entry that fuses the bias comes first. If the bare product is a miss too, the fused one is what is missed.
+        """
+        fused = Route()
+        if kind and bias is not None:
+            fused = self.route(device_index, replace(kind, epilogue="bias"), a, b, None, {"bias": bias})
+            fused.takes_bias = fused.fuses_bias = True
+            if fused.missed is None:
+                return fused
+        if kind and kind.dtype == "fp16":  # the bare product may overflow, though its sum with the bias would not
+            return fused
+        bare = self.route(device_index, kind, a, b, None)
+        return fused if bare.missed and fused.missed else bare
 
 
 def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
     kernel = entry.kernel
-    if kernel.digest not in gpu.plans:
-        gpu.plans[kernel.digest] = LoadedPlan(kernel.cubin, kernel.plan)
+    if (loaded := gpu.plans.get((kernel.cubin, kernel.plan))) is None:
+        loaded = gpu.plans[kernel.cubin, kernel.plan] = LoadedPlan(kernel.cubin, kernel.plan)
     # Any aligned address will do for the workspace until a call brings the real one.
     stand_in = operands["a"] - operands["a"] % ALIGNMENT
     symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
     pass_us = _PASS_US + 2 * problem.m * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
     return Route(
         gpu.primary,
-        gpu.plans[kernel.digest].bind(symbols),
+        loaded.bind(symbols),
         evaluate(kernel.plan.workspace_bytes, symbols),
         takes_bias=entry.forced or entry.vendor is None or entry.time_us + pass_us < entry.vendor.time_us,
     )

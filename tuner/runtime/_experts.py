@@ -8,6 +8,7 @@ import torch
 
 from tuner._problem import Problem
 from tuner.runtime._request import Request
+from tuner.runtime._tensors import has_memory
 
 _GROUPED_CAPABILITY = 9, 0  # elsewhere PyTorch's grouped product may wait for the device
 
@@ -17,9 +18,9 @@ def by_expert(request: Request, problem: Problem, dense: Callable[[Request], Any
     a, b = request.a, request.b
     ends = request.expert_rows.clamp(min=0).cumsum(0).clamp(max=problem.m)
     rows = torch.arange(problem.m, device=a.device).unsqueeze(1)
-    if _has_grouped_product(request, problem):
+    if has_memory(a) and _has_grouped_product(request, problem):
         return torch._grouped_mm(a, b, ends.int()).masked_fill_(rows >= ends[-1], 0)
-    if not (a.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if has_memory(a) and not (a.is_cuda and torch.cuda.is_current_stream_capturing()):
         stops = ends.tolist()
         parts = [dense(_of_expert(request, e, slice(*span))) for e, span in enumerate(pairwise([0, *stops]))]
         return torch.cat([*parts, parts[0].new_zeros(problem.m - stops[-1], problem.out_n)])

@@ -7,26 +7,43 @@ from torch import Tensor
 
 from tuner._plan import ADDRESSES, CALL_VALUES, STRIDES, float_bits
 from tuner._problem import Problem
-from tuner.runtime._composed import composed
+from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
-from tuner.runtime._request import Request, describe, operand_dtype
-from tuner.runtime._tensors import is_foreign, is_ordinary, launch
+from tuner.runtime._request import Request, describe, operand_dtype, other_readings
+from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, launch
 
 _GIVEN = CALL_VALUES[len(ADDRESSES) :]
 
 
 def gemm(number: int, request: Request, out: Any) -> Any:
-    tensors = [x for x in (*request.tensors, out) if x is not None]
     if out is not None:
         _check_out(request, out)
-    if all(is_ordinary(x, x) for x in tensors):
+    if all(is_ordinary(x, x) for x in (*request.tensors, out) if x is not None):
         return _run(DISPATCHERS[number], request, out)
-    if any(is_foreign(x, x) or (x.requires_grad and torch.is_grad_enabled()) for x in tensors):
+    request = _autocast(request) if out is None else request  # as in PyTorch, where `out` turns it off
+    tensors = [x for x in (*request.tensors, out) if x is not None]
+    needs_gradient = torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in tensors)
+    if any(is_foreign(x, x) for x in tensors) or (needs_gradient and not torch.compiler.is_compiling()):
         result = composed(request, describe(request))
+    elif needs_gradient:
+        result = rounded(torch.ops.gemm_tuner.gemm_unrounded(*request), request)
     else:
-        result = _op(*request, number)
+        result = (_op if request.amax is None else _op_with_amax)(*request, number)
     return result if out is None else out.copy_(result)
+
+
+def _autocast(request: Request) -> Request:
+    """A packed weight cannot be cast, so the activations take the type that it was packed for."""
+    if (dtype := autocast_dtype(request.a)) is None:
+        return request
+    if request.packing and request.packed_dtype.itemsize == 2:
+        dtype = request.packed_dtype
+    request = request._replace(a=cast(request.a, dtype), b=cast(request.b, dtype))
+    side = request.result_dtype
+    if side.itemsize == 1:
+        side = request.a.dtype if request.a.element_size() > 1 else torch.bfloat16
+    return request._replace(bias=cast(request.bias, side), addend=cast(request.addend, side))
 
 
 def _check_out(request: Request, out: Any) -> None:
@@ -49,13 +66,12 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
         *(request.alpha is None, request.beta is None, *request[-4:], operand_dtype(request.a.dtype)),
     )
     if (known := dispatcher.routes.by_key.get(key)) is None:
-        problem = describe(request)
-        known = problem, _route(dispatcher, _as_kernels_take(request, problem), problem)
+        known = _problem_and_route(dispatcher, request)
         dispatcher.remember(key, known)
     problem, route = known
     if route.bound is None:
         dispatcher.count_miss(route)
-        with route.first_use(), torch.autocast("cuda", enabled=False):
+        with route.first_use():
             result = composed(request, problem)
         return result if out is None else out.copy_(result)
     ready = _as_kernels_take(request, problem)
@@ -66,6 +82,16 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
         if written is not None:
             torch.autograd.graph.increment_version(written)
     return c if direct or out is None else out.copy_(c)
+
+
+def _problem_and_route(dispatcher: Dispatcher, request: Request) -> tuple[Problem, Route]:
+    """The first reading of the request that has an entry. If none has, the first is what is missed."""
+    first, tried = describe(request), []
+    for problem in (first, *other_readings(request, first)):
+        tried.append((problem, route := _route(dispatcher, _as_kernels_take(request, problem), problem)))
+        if route.missed is None:
+            return problem, route
+    return tried[0]
 
 
 def _as_kernels_take(request: Request, problem: Problem) -> Request:
@@ -124,7 +150,8 @@ def _can_write(out: Any, request: Request) -> bool:
 def _op_eager(*arguments: Any) -> Any:
     request, table = Request(*arguments[:-1]), arguments[-1]
     # A graph saved by another process may name a table that this one has not loaded.
-    return _run(DISPATCHERS[table], request) if table in DISPATCHERS else composed(request, describe(request))
+    result = _run(DISPATCHERS[table], request) if table in DISPATCHERS else composed(request, describe(request))
+    return result.contiguous()
 
 
 def _op_fake(*arguments: Any) -> Any:
@@ -132,10 +159,25 @@ def _op_fake(*arguments: Any) -> Any:
     return request.a.new_empty(request.result_shape, dtype=request.result_dtype)
 
 
-_SCHEMA = (
-    "(Tensor a, Tensor b, Tensor? bias, Tensor? addend, Tensor? a_scale, Tensor? b_scale, Tensor? out_scale, "
-    "Tensor(a!)? amax, Tensor? expert_rows, float? alpha, float? beta, str? activation, ScalarType? out_dtype, "
-    "bool fast_accum, str? packing, int table) -> Tensor"
+def _op_unrounded(*arguments: Any) -> Any:
+    request = Request(*arguments)
+    return unrounded(request, describe(request))
+
+
+# A `Scalar` may be worked out from a dynamic size, where a `float` would need a graph for each value.
+_REQUEST = (
+    "Tensor a, Tensor b, Tensor? bias, Tensor? addend, Tensor? a_scale, Tensor? b_scale, Tensor? out_scale, {} amax, "
+    "Tensor? expert_rows, Scalar? alpha, Scalar? beta, str? activation, ScalarType? out_dtype, bool fast_accum, "
+    "str? packing"
 )
-_op = torch.library.custom_op("gemm_tuner::gemm", _op_eager, mutates_args=("amax",), schema=_SCHEMA)
+# Inductor fails on an op that may write to an optional argument if that is None, so `amax` has an op of its own.
+_SCHEMA = f"({_REQUEST}, int table) -> Tensor"
+_op = torch.library.custom_op("gemm_tuner::gemm", _op_eager, mutates_args=(), schema=_SCHEMA.format("Tensor?"))
+_op_with_amax = torch.library.custom_op(
+    "gemm_tuner::gemm_amax", _op_eager, mutates_args=("amax",), schema=_SCHEMA.format("Tensor(a!)")
+)
 _op.register_fake(_op_fake)
+_op_with_amax.register_fake(_op_fake)
+# The compiler expands this one into PyTorch's own operations, and differentiates those.
+torch.library.define("gemm_tuner::gemm_unrounded", f"({_REQUEST.format('Tensor?')}) -> Tensor")
+torch.library.impl("gemm_tuner::gemm_unrounded", "CompositeImplicitAutograd", _op_unrounded)

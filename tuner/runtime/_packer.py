@@ -7,7 +7,7 @@ import torch
 
 from tuner._formats import GROUP_SIZES, SPARSE
 from tuner._packing import BF16_SCALES, USUAL_POSITIONS, Packing
-from tuner.runtime._codes import FLOATS, assemble, encode_codes, join_fields
+from tuner.runtime._codes import FLOATS, blank, encode_codes, join_fields, parts_of, row_blocks
 from tuner.runtime._request import DTYPES, dtype_named
 from tuner.runtime._weights import require_kernel
 
@@ -27,15 +27,17 @@ def require_tensors(**tensors: Any) -> None:
             raise ValueError(f"{first} is on {tensors[first].device} and {name} is on {tensor.device}. Move one.")
 
 
-def first_place(faults: Any) -> list[int] | None:
+def first_place(faults: Any, first_row: int = 0) -> list[int] | None:
+    """`first_row` is where these rows lie in the whole tensor."""
     flat = faults.flatten()
     if not flat.any():
         return None
-    return [int(index) for index in torch.unravel_index(flat.to(torch.uint8).argmax(), faults.shape)]
+    row, *others = map(int, torch.unravel_index(flat.to(torch.uint8).argmax(), faults.shape))
+    return [first_row + row, *others]
 
 
 def pack_codes(codes: Any, scales: Any, zeros: Any, bits: int, group_size: int | None, dtype: Any) -> Any:
-    require_tensors(codes=codes, scales=scales, zero_points=zeros)
+    """`codes` is read a block of rows at a time, so it need only behave as a tensor does when sliced."""
     if codes.ndim != 2:
         raise ValueError(f"codes is {list(codes.shape)}. It must be [N, K].")
     if codes.dtype not in (*_INTEGERS, torch.float8_e4m3fn) or (zeros is not None and zeros.dtype not in _INTEGERS):
@@ -53,16 +55,20 @@ def pack_codes(codes: Any, scales: Any, zeros: Any, bits: int, group_size: int |
     require_kernel(packing)
 
     lines = [_stored_scales(scales.detach().reshape(n, -1), packing)]
-    if weights == "e4m3":
-        stored = codes.detach().view(torch.uint8)
-        if place := first_place(stored & 0x7F == 0x7F):
-            raise ValueError(f"codes{place} is NaN. Every code must be a number.")
-    else:
-        offset = _offset(codes, zeros, bits)
-        stored = (codes.to(torch.int16) + offset).to(torch.uint8)
-        lines += [] if zeros is None else [zeros.reshape(n, -1).to(torch.int16) + offset]
-    side = torch.stack(lines, -1).repeat_interleave(given_size // kernel_size, 1)
-    return assemble(packing, encode_codes(stored, packing), side.flatten(1))
+    offset = 0 if weights == "e4m3" else _offset(codes, zeros, packing)
+    lines += [] if zeros is None else [zeros.reshape(n, -1).to(torch.int16) + offset]
+    data = blank(packing, scales.device)
+    stored, side = parts_of(data, packing)
+    side.copy_(torch.stack(lines, -1).repeat_interleave(given_size // kernel_size, 1).flatten(1))
+    for rows in row_blocks(packing):
+        if weights == "e4m3":
+            block = codes[rows].detach().view(torch.uint8)
+            if place := first_place(block & 0x7F == 0x7F, rows.start):
+                raise ValueError(f"codes{place} is NaN. Every code must be a number.")
+        else:
+            block = (codes[rows].to(torch.int16) + offset).to(torch.uint8)
+        stored[rows] = encode_codes(block, packing)
+    return data
 
 
 def _group_size(codes: Any, scales: Any, zeros: Any, stated: int | None) -> int:
@@ -95,16 +101,19 @@ def _stored_scales(scales: Any, packing: Packing) -> Any:
     return stored.view(torch.int16)
 
 
-def _offset(codes: Any, zeros: Any, bits: int) -> int:
+def _offset(codes: Any, zeros: Any, packing: Packing) -> int:
     """What makes the codes, and the zero points with them, unsigned."""
-    half, parts = 1 << bits - 1, {"codes": codes} | ({} if zeros is None else {"zero_points": zeros})
-    signed = zeros is None or any(part.min().item() < 0 for part in parts.values())
+    half, parts = 1 << packing.code_bits - 1, {"codes": codes} | ({} if zeros is None else {"zero_points": zeros})
+    blocks = [(name, rows, parts[name][rows].aminmax()) for name in parts for rows in row_blocks(packing)]
+    signed = zeros is None or any(int(extremes.min) < 0 for _, _, extremes in blocks)
     least, most = (-half, half - 1) if signed else (0, 2 * half - 1)
-    for name, part in parts.items():
-        if not least <= part.min().item() <= part.max().item() <= most:
-            place = first_place((part.long() < least) | (part.long() > most)) or []
+    for name, rows, extremes in blocks:
+        if not least <= int(extremes.min) <= int(extremes.max) <= most:
+            block = parts[name][rows].long()
+            faults = (block < least) | (block > most)
             remedy = "Check bits" + (", or give the zero points of unsigned codes." if zeros is None else ".")
-            raise ValueError(f"{name}{place} is {part[tuple(place)].item()}, outside {least} to {most}. {remedy}")
+            fault = f"{name}{first_place(faults, rows.start)} is {int(block[faults][0])}"
+            raise ValueError(f"{fault}, outside {least} to {most}. {remedy}")
     return -least
 
 
@@ -117,17 +126,26 @@ def pack_sparse(weight: Any) -> Any:
     n, k = weight.shape
     packing = Packing(n, k, DTYPES[weight.dtype], SPARSE, 0, False)
     require_kernel(packing)
-    fours = weight.detach().reshape(n, k // 4, 4)
-    used = fours != 0
+    data = blank(packing, weight.device)
+    stored, side = parts_of(data, packing)
+    for rows in row_blocks(packing):
+        fours = weight[rows].detach().reshape(-1, k // 4, 4)
+        places = _kept_places(fours != 0, rows.start)
+        stored[rows] = fours.gather(2, places.long()).flatten(1).view(torch.uint8)
+        side[rows] = join_fields(places.flatten(1), 2).view(torch.int16) ^ USUAL_POSITIONS
+    return data
+
+
+def _kept_places(used: Any, first_row: int) -> Any:
+    """Which two of each four are stored, as uint8 from 0 to 3. Zeros make up the two, the earliest first."""
     counts = used.sum(-1, dtype=torch.uint8)
     if place := first_place(counts > 2):
-        row, start = place[0], 4 * place[1]
+        row, start = first_row + place[0], 4 * place[1]
         raise ValueError(
             f"The weight is not 2:4. It first fails at row {row}, columns {start} to {start + 3}, which hold "
             f"{int(counts[tuple(place)])} values that are not zero. Prune each four along K to two."
         )
-    # Zeros make up the two, the earliest first.
     kept = used | ((~used).cumsum(-1, dtype=torch.uint8) <= 2 - counts.unsqueeze(-1))
-    places = torch.arange(4, dtype=torch.uint8, device=weight.device).expand_as(fours)[kept].view(n, -1)
-    positions = join_fields(places, 2).view(torch.int16) ^ USUAL_POSITIONS
-    return assemble(packing, fours[kept].view(torch.uint8), positions)
+    # A kept value's place is the count of places by which that many have not yet been kept.
+    so_far = kept.cumsum(-1, dtype=torch.uint8)
+    return torch.stack([(so_far < count).sum(-1, dtype=torch.uint8) for count in (1, 2)], -1)

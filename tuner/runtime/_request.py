@@ -77,6 +77,11 @@ class Request(NamedTuple):
         return self.a_scale is not None or self.b_scale is not None
 
     @property
+    def packed_dtype(self) -> Any:
+        """The type of the activations for which `b` was packed."""
+        return self.packing and TORCH_DTYPES[self.packing.split()[2]]
+
+    @property
     def b_shape(self) -> tuple[int, ...]:
         if self.packing is None:
             return tuple(self.b.shape)
@@ -93,6 +98,12 @@ class Request(NamedTuple):
             return self.out_dtype or self.a.dtype
         exact = self.a.dtype == torch.int8 and not (self.is_scaled or self.terms or self.packing)
         return torch.int32 if exact else torch.bfloat16
+
+
+def other_readings(request: Request, problem: Problem) -> list[Problem]:
+    """The problems beside `describe`'s that the request is too. At M=1, for one, a row's scale is also a tensor's."""
+    others = [replace(problem, scaling=name) for name in _scalings(request, problem)[1:]] if request.is_scaled else []
+    return [other for other in others if not why_unsupported(other)]
 
 
 def describe(request: Request) -> Problem:
@@ -131,7 +142,7 @@ def describe(request: Request) -> Problem:
         experts=0 if request.expert_rows is None else len(b),
     )
     problem = replace(problem, group_size=packing.group_size, zero_points=packing.zero_points) if packing else problem
-    problem = replace(problem, scaling=_scaling(request, problem)) if request.is_scaled else problem
+    problem = replace(problem, scaling=_scalings(request, problem)[0]) if request.is_scaled else problem
     if problem.is_gated and problem.n % 2:
         raise ValueError(f"gated_silu needs as many gate columns as up columns, and b has {problem.n} in all.")
     # PyTorch serves the sizes that no kernel takes.
@@ -161,8 +172,8 @@ def _check_shapes(request: Request) -> None:
         raise ValueError(f"a is {a} and b is {b}. They must be [..., K] and [K, N], or [B, M, K] and [B, K, N].")
 
 
-def _scaling(request: Request, problem: Problem) -> str:
-    """A single scale, or none, can stand beside a scale for each row."""
+def _scalings(request: Request, problem: Problem) -> list[str]:
+    """Each that the scales' shapes fit, simplest first. A single scale, or none, can stand beside one for each row."""
     scales = request.a_scale, request.b_scale
     for name, scale in zip(("a_scale", "b_scale"), scales, strict=True):
         if scale is not None and scale.dtype != torch.float32:
@@ -174,17 +185,20 @@ def _scaling(request: Request, problem: Problem) -> str:
         if b_shape[:1] != (problem.experts,):
             raise ValueError(f"b_scale is {list(b_shape)}. Each of the {problem.experts} experts needs its own.")
         b_shape = b_shape[1:]
-    single = [math.prod(shape) == 1 for shape in (a_shape, b_shape)]
-    if all(single):
-        return "tensor"
     rows, (m, n) = tuple(request.a.shape[:-1]), (problem.m, problem.n)
-    if (single[0] or a_shape in ((m,), (m, 1), (*rows, 1))) and (single[1] or b_shape in ((n,), (1, n))):
-        return "row"
+    a_single, b_single = (math.prod(shape) == 1 for shape in (a_shape, b_shape))
+    a_rows = a_shape in ((m,), (m, 1), (*rows, 1)) or (a_single and m == 1)
+    b_rows = b_shape in ((n,), (1, n))
+    a_blocks, b_blocks = replace(problem, scaling="block").scale_shapes
+    fits = {
+        "tensor": a_single and b_single,
+        "row": (a_rows or b_rows) and (a_rows or a_single) and (b_rows or b_single),
+        "block": a_shape in (a_blocks, (*rows, a_blocks[1])) and b_shape == b_blocks,
+    }
+    if found := [name for name, fit in fits.items() if fit]:
+        return found
     if problem.is_packed:
         raise ValueError(f"a_scale is {list(a_shape)}. With a packed weight, give one value or {[m, 1]}.")
-    a_blocks, b_blocks = replace(problem, scaling="block").scale_shapes
-    if a_shape in (a_blocks, (*rows, a_blocks[1])) and b_shape == b_blocks:
-        return "block"
     raise ValueError(
         f"a_scale is {list(a_shape)} and {'each ' * bool(problem.experts)}b_scale is {list(b_shape)}. "
         f"Give one value each; or {[m, 1]} and {[1, n]} "

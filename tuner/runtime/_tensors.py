@@ -19,11 +19,16 @@ def is_ordinary(a: Any, b: Any) -> bool:
         _is_compiling()
         or not (_is_plain(a) and _is_plain(b))
         or (_is_grad_enabled() and (a.requires_grad or b.requires_grad))
-        or torch.is_autocast_enabled()
+        or torch._C._is_any_autocast_enabled()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or _is_transformed()
     )
+
+
+def has_memory(x: Any) -> bool:
+    """False for the stand-ins with which a compiler traces, and for other subclasses."""
+    return type(x) in _PLAIN
 
 
 def _is_plain(x: Any) -> bool:
@@ -38,6 +43,18 @@ def _is_transformed() -> bool:
 def is_foreign(a: Any, b: Any) -> bool:
     """Sparse tensors, and subclasses such as sharded or quantised ones, bring their own product."""
     return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
+
+
+def autocast_dtype(x: Any) -> Any:
+    """The type in which autocast runs products on this tensor's device, or None if it is off there."""
+    kind = "cuda" if x.is_cuda else "cpu" if x.is_cpu else None
+    return torch.get_autocast_dtype(kind) if kind and torch.is_autocast_enabled(kind) else None
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """Converts what autocast would, which is a tensor of 16-bit or 32-bit floats. Either argument may be None."""
+    eligible = dtype is not None and isinstance(x, Tensor) and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
+    return x.to(dtype) if eligible else x
 
 
 def launch(route: Route, a_address: int, b_address: int, c: Any, *extras: int) -> None:

@@ -1,35 +1,32 @@
 """PyTorch tensors: a short path for eager inference, and an op for autograd and torch.compile."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tuner._plan import EXTRAS
 from tuner._problem import make_problem
-from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
+from tuner.runtime._dispatch import BEFORE_BIAS, DISPATCHERS, Dispatcher, Route
 from tuner.runtime._fused import gemm
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 from tuner.runtime._request import Request, dtype_named, operand_dtype
-from tuner.runtime._tensors import is_foreign, is_ordinary, launch
+from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, launch
 
 __all__ = ["Request", "Tensor", "dtype_named", "gemm", "linear", "matmul", "patch"]
 
 _EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
-_BEFORE_BIAS = (0,) * EXTRAS.index("bias")
 
 
 def matmul(number: int, a: Any, b: Any, out: Any) -> Any:
     if a.dtype in _EIGHT_BIT or (getattr(b, "ndim", 2) == 3 and operand_dtype(a.dtype)):
-        return gemm(number, Request(_autocast(a), _autocast(b)), out)
+        return gemm(number, Request(*_autocast(a, b)), out)
     if out is not None:
         return _matmul_into(number, a, b, out)
     if is_ordinary(a, b):
         return _product(DISPATCHERS[number], a, b, False)
-    a, b = _autocast(a), _autocast(b)
+    a, b = _autocast(a, b)
     shape = product_shape(a, b, b_is_weight=False)
     if is_foreign(a, b):
         return torch.matmul(a, b)
@@ -42,16 +39,24 @@ def linear(number: int, x: Any, weight: Any, bias: Any) -> Any:
         return gemm(number, Request(x, weight.t(), bias), None)
     if is_ordinary(x, weight) and (bias is None or is_ordinary(bias, bias)):
         return _product(DISPATCHERS[number], x, weight, True, bias)
-    x, weight, bias = _autocast(x), _autocast(weight), _autocast(bias)
-    product_shape(x, weight, b_is_weight=True, bias=bias)
-    product = matmul(number, x, weight.t(), None)
-    return product if bias is None else product + bias
+    x, weight, bias = _autocast(x, weight, bias)
+    shape = product_shape(x, weight, b_is_weight=True, bias=bias)
+    if is_foreign(x, weight) or (bias is not None and is_foreign(bias, bias)):
+        return functional.linear(x, weight, bias)
+    return _op(x.reshape(math.prod(shape[:-1]), x.shape[-1]), weight.t(), number, bias).view(shape)
 
 
-def _autocast(x: Any) -> Any:
-    if not isinstance(x, Tensor) or not x.is_cuda or not torch.is_autocast_enabled():
-        return x
-    return x.to(torch.get_autocast_dtype("cuda")) if x.is_floating_point() and x.element_size() in (2, 4) else x
+def _autocast(first: Any, *others: Any) -> list[Any]:
+    dtype = autocast_dtype(first)
+    return [cast(x, dtype) for x in (first, *others)]
+
+
+def _framework_linear(x: Any, weight: Any, bias: Any) -> Any:
+    """PyTorch adds the bias before it rounds only where it takes `x` for a matrix."""
+    if bias is None or x.ndim == 2 or (x.ndim == 3 and x.is_contiguous()):
+        return functional.linear(x, weight, bias)
+    rows = x.shape[:-1]
+    return functional.linear(x.reshape(math.prod(rows), x.shape[-1]), weight, bias).view(*rows, len(weight))
 
 
 def _matrix(x: Any) -> Matrix | None:
@@ -61,19 +66,13 @@ def _matrix(x: Any) -> Matrix | None:
 def _route(
     dispatcher: Dispatcher, a: Any, left: Matrix, right: Matrix, result: Matrix | None, bias: Any = None
 ) -> Route:
-    """An entry that fuses the bias comes first. If the bare product is a miss too, the fused one is what is missed."""
     if not a.is_cuda:
         return Route()
     dtype, device = operand_dtype(a.dtype), a.get_device()
     kind = make_problem((1, 1, 1), dtype) if dtype else None
-    if kind is None or bias is None or not bias.is_contiguous():
+    if bias is None:
         return dispatcher.route(device, kind, left, right, result)
-    fused = dispatcher.route(device, replace(kind, epilogue="bias"), left, right, result, {"bias": bias.data_ptr()})
-    if fused.missed is None:
-        fused.takes_bias = fused.fuses_bias = True
-        return fused
-    bare = dispatcher.route(device, kind, left, right, result)
-    return fused if bare.missed else bare
+    return dispatcher.route_with_bias(device, kind, left, right, bias.data_ptr() if bias.is_contiguous() else None)
 
 
 def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: Any = None) -> Any:
@@ -98,10 +97,10 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
     if route.bound is None or (bias is not None and not route.takes_bias):
         dispatcher.count_miss(route)
         with route.first_use():
-            return functional.linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
+            return _framework_linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
     c = a.new_empty(*shape)  # parsed faster than one tuple
     if route.fuses_bias:
-        launch(route, a_address, b_address, c, *_BEFORE_BIAS, bias.data_ptr())
+        launch(route, a_address, b_address, c, *BEFORE_BIAS, bias.data_ptr())
         return c
     launch(route, a_address, b_address, c)
     return c if bias is None else c.add_(bias)
@@ -136,28 +135,33 @@ def _overlaps(out: Any, x: Any) -> bool:
     return first is None or second is None or first.overlaps(second, x.element_size())
 
 
-def _op_eager(a: Tensor, b: Tensor, table: int) -> Tensor:
-    # A graph saved by another process may name a table that this one has not loaded.
-    return _product(DISPATCHERS[table], a, b, False) if table in DISPATCHERS else torch.mm(a, b)
+def _op_eager(a: Tensor, b: Tensor, table: int, bias: Tensor | None = None) -> Tensor:
+    if table not in DISPATCHERS:  # a graph saved by another process may name a table that this one has not loaded
+        return functional.linear(a, b.t(), bias)
+    if bias is None:
+        return _product(DISPATCHERS[table], a, b, False)
+    return _product(DISPATCHERS[table], a, b.t(), True, bias)
 
 
-def _op_fake(a: Tensor, b: Tensor, table: int) -> Tensor:
+def _op_fake(a: Tensor, b: Tensor, table: int, bias: Tensor | None = None) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[1]))
 
 
-def _op_save(ctx: Any, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.table = inputs[2]
+def _op_save(ctx: Any, inputs: tuple[Tensor, Tensor, int, Tensor | None], output: Tensor) -> None:
+    a, b, ctx.table, bias = inputs
+    ctx.bias_needs_gradient = bias is not None and bias.requires_grad
+    ctx.save_for_backward(a, b)
 
 
-def _op_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+def _op_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, Tensor | None]:
     a, b = (x.conj() for x in ctx.saved_tensors)
     for_a = _op(gradient, b.t(), ctx.table) if ctx.needs_input_grad[0] else None
-    if not ctx.needs_input_grad[1]:
-        return for_a, None, None
-    # A weight's gradient is made in the weight's own layout, which spares autograd a transposing copy.
-    is_weight = b.stride(0) == 1
-    return for_a, _op(gradient.t(), a, ctx.table).t() if is_weight else _op(a.t(), gradient, ctx.table), None
+    for_b, for_bias = None, gradient.sum(0) if ctx.bias_needs_gradient else None
+    if ctx.needs_input_grad[1]:
+        # A weight's gradient is made in the weight's own layout, which spares autograd a transposing copy.
+        is_weight = b.stride(0) == 1
+        for_b = _op(gradient.t(), a, ctx.table).t() if is_weight else _op(a.t(), gradient, ctx.table)
+    return for_a, for_b, None, for_bias
 
 
 _op = torch.library.custom_op("gemm_tuner::matmul", _op_eager, mutates_args=())

@@ -77,8 +77,9 @@ def pack(
 
     `codes` is [N, K], of integers that fit `bits` or of float8_e4m3fn. The others are [N, groups], or [N].
     """
-    from tuner.runtime._packer import pack_codes
+    from tuner.runtime._packer import pack_codes, require_tensors
 
+    require_tensors(codes=codes, scales=scales, zero_points=zero_points)
     return PackedWeight(pack_codes(codes, scales, zero_points, bits, group_size, dtype))
 
 
@@ -95,9 +96,10 @@ def pack_gptq(
 ) -> PackedWeight:
     """From a GPTQ layer's tensors. Zero points that all lie in the middle, as a symmetric model's do, are left out."""
     from tuner.runtime._gptq import read_layer
+    from tuner.runtime._packer import pack_codes
 
-    layer, group_size = read_layer(qweight, scales, qzeros, g_idx, bits, group_size, checkpoint_format)
-    return pack(*layer, bits=bits, group_size=group_size, dtype=dtype)
+    layer = read_layer(qweight, scales, qzeros, g_idx, bits, group_size, checkpoint_format)
+    return PackedWeight(pack_codes(*layer, dtype))
 
 
 def compress(weight: Any) -> PackedWeight:
