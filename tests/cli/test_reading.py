@@ -68,7 +68,7 @@ def test_the_json_table_is_what_list_says(filled, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--out", "test.db"], "the database itself"),
+        (["--out", "test.db"], "is a database"),
         (["--out", "absent/t.csv"], "Cannot write"),
         (["--out", "."], "not a regular file"),
         (["--gpu", "B300"], "H100"),

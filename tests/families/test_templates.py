@@ -72,7 +72,7 @@ def test_every_architecture_has_a_kernel_for_each_type_that_it_supports(arch):
             )
             assert small.unsuited(problem, gpu) is None
             built += len(build_all([small], problem, gpu))
-    assert built == {"sm_75": 2, "sm_80": 4, "sm_86": 4}.get(arch, 5)
+    assert built == {"sm_75": 2, "sm_80": 4, "sm_86": 4, "sm_87": 4}.get(arch, 5)
     assert compile_harness(gpu)
 
 

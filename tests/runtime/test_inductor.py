@@ -81,8 +81,10 @@ def test_gradients_compile_whole_and_are_those_of_eager_mode(table_for, device, 
     problem = varied(name, SHAPE)
     table, (_, call), counter = table_for(problem), call_of(problem, device), CompileCounterWithBackend("inductor")
 
+    others = {name: value for name, value in call.items() if name != "a"}
+
     def product(a):
-        return table.gemm(**call | {"a": a})
+        return table.gemm(a, **others)
 
     compiled = torch.compile(product, fullgraph=True, backend=counter)
     for m in (24, 16) if name in ("int4 gated", "sparse") else (24,):

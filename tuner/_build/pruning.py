@@ -20,6 +20,7 @@ _VISITED_WHOLE = 20_000
 _MAX_TILINGS = 60
 _MIN_TILINGS = 3
 _HOPELESS = 1.3
+_CRAMPED = 3  # the handicap of a config that will probably spill
 
 
 class Candidate(NamedTuple):
@@ -129,4 +130,5 @@ def _tiling_estimate_us(typical: Config, problem: Problem, target: Target) -> fl
 def estimate_config_us(config: Config, problem: Problem, target: Target) -> float:
     threads, shared_bytes, registers = config.footprint(problem)
     resident = target.gpu.resident_blocks(threads, registers + 16, shared_bytes)
-    return estimate_us(config.work(problem, target.gpu), resident, problem, target.gpu)
+    time_us = estimate_us(config.work(problem, target.gpu), resident, problem, target.gpu)
+    return time_us * (_CRAMPED if config.is_cramped(problem, target.gpu) else 1)

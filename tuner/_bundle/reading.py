@@ -5,12 +5,13 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tuner._bundle.manifest import FORMAT, MANIFEST, VERSION, checksum, unpack
 from tuner._errors import BundleError
+from tuner._problem import Problem
 from tuner._table import Entry, Listing
 
 _AGAIN = "Copy or export the bundle again."
@@ -22,11 +23,19 @@ def read_bundle(folder: Path) -> list[Entry]:
     return [listing.open() for listing in list_bundle(folder)]
 
 
-def list_bundle(folder: Path) -> list[Listing]:
-    """Opening one of these reads its kernel from the folder."""
+def list_bundle(folder: Path, problems: Iterable[Problem] | None = None) -> list[Listing]:
+    """Opening one of these reads its kernel from the folder.
+
+    With `problems`, only the entries with the N and K of one of them are listed, and one more for each card.
+    """
     manifest = _checked_manifest(folder)
     for name in manifest["files"]:
         _check_file(folder, manifest, name)
+    if problems is not None:
+        with _well_formed(folder):
+            sizes, records = {(problem.n, problem.k) for problem in problems}, manifest["entries"]
+            others = {(x["gpu"], x["sm_count"]): x for x in records if (x["n"], x["k"]) not in sizes}
+            manifest["entries"] = [*(x for x in records if (x["n"], x["k"]) in sizes), *others.values()]
     return _listings(folder, manifest, functools.partial(_read_file, folder, manifest))
 
 

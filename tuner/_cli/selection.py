@@ -57,7 +57,7 @@ def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: b
 def table_index(database: Path, bundle: Path | None, problems: Sequence[Problem]) -> Iterator[Index]:
     """Enough of the bundle, if one is named, or else of the database, to look up these problems."""
     if bundle:
-        yield Index(list_bundle(bundle))
+        yield Index(list_bundle(bundle, problems))
         return
     with reading(database) as db:
         yield Index(Reader(db).listings(problems), Reader(db).tuned_cards())

@@ -8,7 +8,7 @@ from cuda.bindings import nvrtc
 
 from tuner._errors import TunerError, UnsupportedError
 from tuner._hardware import capability_of
-from tuner._toolkit import install_component
+from tuner._toolkit import install_component, prefer_matching_library
 
 _OLDEST = 12, 6
 _FIRST_WITH_A_CACHE = 12, 9
@@ -51,6 +51,7 @@ def installed_version() -> str | None:
 @functools.cache
 def _release() -> tuple[int, int]:
     try:
+        prefer_matching_library("cuda_nvrtc", "nvrtc")
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:  # the loader's exception types differ between releases of the bindings
         cause = str(error).partition("\n")[0]

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 from tuner._families.constants import problem_constants
 from tuner._families.cost import Work
 from tuner._formats import SCALE_BLOCK, SPARSE
-from tuner._hardware import TENSOR_CORE_CAPABILITY, Gpu
+from tuner._hardware import MAX_REGISTERS, TENSOR_CORE_CAPABILITY, Gpu, register_allowance
 from tuner._kernel import Knob
 from tuner._plan import Plan
 from tuner._problem import Problem
@@ -106,6 +106,10 @@ class Config(ABC):
     @abstractmethod
     def summation(self, problem: Problem) -> Summation: ...
 
+    def is_cramped(self, problem: Problem, gpu: Gpu) -> bool:
+        """Whether it will probably spill, though its footprint fits. A search leaves such configs until late."""
+        return False
+
     def mapping(self, problem: Problem) -> str:
         """Names its way onto the tensor cores, from the `tiling` knobs. A search opens with one config of each."""
         return self.family
@@ -117,6 +121,14 @@ class Config(ABC):
     def constants(self, problem: Problem) -> dict[str, Knob]:
         shared_bytes = {"shared_bytes": self.footprint(problem).shared_bytes}
         return dict(self.knobs) | problem_constants(problem) | shared_bytes | self.derived_constants(problem)
+
+
+def fills(footprint: Footprint, share: float, max_registers: int = MAX_REGISTERS) -> bool:
+    """Whether the estimate takes more than this share of the registers that a thread can have.
+
+    Each family's share is where most of a sample of its configs, compiled for sm_89 and sm_100, began to spill.
+    """
+    return footprint.registers > share * min(max_registers, register_allowance(footprint.threads))
 
 
 def without_tensor_cores(problem: Problem, gpu: Gpu) -> Reason | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason, tensor_core_sum, without_tensor_cores
+from tuner._families.config import Config, Domains, Footprint, Reason, fills, tensor_core_sum, without_tensor_cores
 from tuner._families.cost import Work
 from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, tile_count, whole_vectors
 from tuner._families.repack import Repack
@@ -61,6 +61,9 @@ class Gemv(Config):
         in_flight = (self.bm + self.bn) * self.bk * problem.element_bytes // 128
         registers = in_flight * 5 // 4 + 4 * self._patches + 16
         return Footprint(32 * self.warps, self.warps * self._patches * 512, registers)
+
+    def is_cramped(self, problem: Problem, gpu: Gpu) -> bool:
+        return fills(self.footprint(problem), 0.78)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         rows = min(self.bm, problem.m) + self.bn

@@ -1,15 +1,25 @@
 """The `mma` family: mma.sync fed by cp.async. It takes any dense product but fp32 on sm_80 and later."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason, scales_fit, tensor_core_sum, without_tensor_cores
+from tuner._families.config import (
+    Config,
+    Domains,
+    Footprint,
+    Reason,
+    fills,
+    scales_fit,
+    tensor_core_sum,
+    without_tensor_cores,
+)
 from tuner._families.cost import Work
 from tuner._families.launch import CHUNK_BYTES, STEP_BYTES, aligned, tile_count, vector
 from tuner._families.repack import Repack, repack_for
 from tuner._families.widening import Widening
 from tuner._families.words import words_plan
+from tuner._formats import FAST
 from tuner._hardware import MAX_REGISTERS, Gpu, ceil_div
 from tuner._kernel import Knob
 from tuner._plan import Plan, Precondition
@@ -19,6 +29,8 @@ from tuner._summation import Summation
 _CHUNK = CHUNK_BYTES // 2  # in 16-bit words, which is how the kernel counts K
 _LOAD_COST = {8: 1, 4: 2, 2: 3, 1: 6}  # by vector width
 _BANK_CONFLICTS = {"none": 4.0, "pad": 1.02, "xor": 1.0}
+# Here ptxas makes an fp8 mma.sync out of several instructions, and it needs the registers of a promoted one.
+_WITHOUT_FP8_MMA = range(90, 120)
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,15 @@ class Mma(Config):
         stage_bytes = sum(rows * (2 * columns + padding) for rows, columns in self._tiles(problem))
         return Footprint(32 * self._warps, self.stages * stage_bytes, self._registers(problem))
 
+    def is_cramped(self, problem: Problem, gpu: Gpu) -> bool:
+        """A thread needs many more addresses if its loads are narrow, or if it copies many chunks of a stage."""
+        if problem.acc_dtype == FAST and gpu.capability in _WITHOUT_FP8_MMA:
+            problem = replace(problem, acc_dtype="fp32")
+        footprint = self.footprint(problem)
+        chunks = footprint.shared_bytes // (self.stages * footprint.threads * CHUNK_BYTES)
+        footprint = footprint._replace(registers=footprint.registers + 3 * max(0, chunks - 16))
+        return fills(footprint, 0.9 if min(_vectors(problem)) == _CHUNK else 0.55, self.max_registers)
+
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         (a_vector, b_vector), depth, repack = _vectors(problem), self._depth(problem), _repack(problem)
         copying = (self.bm * _LOAD_COST[a_vector] + self.bn * _LOAD_COST[b_vector]) / 4
@@ -101,7 +122,6 @@ class Mma(Config):
         multiplying = self.bm * self.bn / 80 * max(1, 4 / self._warps)
         # Loads that pass through registers block the warp, so extra stages hide nothing.
         slices_in_flight = self.stages - 1.5 if min(a_vector, b_vector) > 1 else 0.5
-        cramped = self.max_registers < self._registers(problem) + 24
         return Work(
             blocks=problem.batch * ceil_div(problem.m, self.bm) * ceil_div(problem.n, self.bn),
             steps=ceil_div(problem.k, self.bk) * depth // 16,
@@ -110,7 +130,6 @@ class Mma(Config):
             step_l2_bytes=32 * (min(self.bm, problem.m) + min(self.bn, problem.n)),
             steps_in_flight=slices_in_flight * depth / 16,
             tile_cycles=1000 + self.bm * self.bn / 8,
-            handicap=1.1 if cramped else 1.0,
             other_launches=bool(repack.operands),
             other_bytes=2 * repack.copied_bytes,
         )

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tuner._families.config import Config, Domains, Footprint, Reason
+from tuner._families.config import Config, Domains, Footprint, Reason, fills
 from tuner._families.cost import Work
 from tuner._families.launch import SIZES, make_plan, step, tile_count, whole_vectors
 from tuner._hardware import MAX_REGISTERS, TENSOR_CORE_CAPABILITY, Gpu, ceil_div, register_allowance
@@ -80,6 +80,12 @@ class Simt(Config):
     def footprint(self, problem: Problem) -> Footprint:
         pitches = sum(side + (0 if mn_major else _RUN) for side, mn_major in self._tiles(problem))
         return Footprint(self._threads, 2 * 4 * self.bk * pitches, self._registers)
+
+    def is_cramped(self, problem: Problem, gpu: Gpu) -> bool:
+        """Narrow loads need an address for each element that a thread holds."""
+        footprint, held = self.footprint(problem), ceil_div((self.bm + self.bn) * self.bk, self._threads)
+        addresses = 7 * held if min(self._vectors(problem)) < _RUN else held // 2
+        return fills(footprint._replace(registers=footprint.registers + addresses), 0.9, self.max_registers)
 
     def work(self, problem: Problem, gpu: Gpu) -> Work:
         """A step here is one of K. Loads and barriers take turns with the products, and small tiles have more."""

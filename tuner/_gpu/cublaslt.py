@@ -13,6 +13,7 @@ from tuner._formats import FAST, FP8
 from tuner._gpu.driver import DriverError
 from tuner._plan import CALL_VALUES, float_bits
 from tuner._problem import Problem
+from tuner._toolkit import prefer_matching_library
 
 # The numbers are those of cublasLt.h.
 _TYPES = {"fp32": 0, "tf32": 0, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "e4m3": 28, "e5m2": 29}
@@ -41,6 +42,7 @@ class _HeuristicResult(ctypes.Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
+    prefer_matching_library("cublas", "cublasLt")
     return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublasLt").abs_path)
 
 

@@ -37,9 +37,8 @@ def require_driver() -> None:
 
 
 def require_driver_for(nvrtc_version: str) -> None:
-    """An NVRTC 13 is loaded in preference to a 12 beside it, even by the bindings for CUDA 12."""
-    remedy = "uninstall nvidia-cuda-nvrtc and nvidia-cublas and install gemm-tuner's extra cu12"
-    if cause := why_too_old(nvrtc_version, "the installed NVRTC", remedy):
+    """The bindings for CUDA 12 load an NVRTC 13 if there is no other."""
+    if cause := why_too_old(nvrtc_version, "the installed NVRTC", "install gemm-tuner's extra cu12"):
         raise OldDriverError(cause)
 
 

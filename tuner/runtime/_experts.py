@@ -1,6 +1,7 @@
 """A grouped request worked out by PyTorch's own operations."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -46,7 +47,8 @@ def _of_expert(request: Request, expert: int, rows: slice) -> Request:
         return None if tensor is None else tensor[index]
 
     a_scale, b_scale = request.a_scale, request.b_scale
-    return request._replace(
+    return replace(
+        request,
         a=request.a[rows],
         b=request.b[expert],
         bias=part(request.bias, expert),

@@ -1,5 +1,6 @@
 """`Table.gemm`: PyTorch products with scales, an epilogue, another output type, a batch, a packed weight or experts."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,9 +28,9 @@ def gemm(number: int, request: Request, out: Any) -> Any:
     if any(is_foreign(x, x) for x in tensors) or (needs_gradient and not torch.compiler.is_compiling()):
         result = composed(request, describe(request))
     elif needs_gradient:
-        result = rounded(torch.ops.gemm_tuner.gemm_unrounded(*request), request)
+        result = rounded(torch.ops.gemm_tuner.gemm_unrounded(*request.arguments), request)
     else:
-        result = (_op if request.amax is None else _op_with_amax)(*request, number)
+        result = (_op if request.amax is None else _op_with_amax)(*request.arguments, number)
     return result if out is None else out.copy_(result)
 
 
@@ -39,11 +40,11 @@ def _autocast(request: Request) -> Request:
         return request
     if request.packing and request.packed_dtype.itemsize == 2:
         dtype = request.packed_dtype
-    request = request._replace(a=cast(request.a, dtype), b=cast(request.b, dtype))
+    request = replace(request, a=cast(request.a, dtype), b=cast(request.b, dtype))
     side = request.result_dtype
     if side.itemsize == 1:
         side = request.a.dtype if request.a.element_size() > 1 else torch.bfloat16
-    return request._replace(bias=cast(request.bias, side), addend=cast(request.addend, side))
+    return replace(request, bias=cast(request.bias, side), addend=cast(request.addend, side))
 
 
 def _check_out(request: Request, out: Any) -> None:
@@ -63,7 +64,15 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
             None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
             for x in request.tensors
         ),
-        *(request.alpha is None, request.beta is None, *request[-4:], operand_dtype(request.a.dtype)),
+        *(
+            request.alpha is None,
+            request.beta is None,
+            request.activation,
+            request.out_dtype,
+            request.fast_accum,
+            request.packing,
+            operand_dtype(request.a.dtype),
+        ),
     )
     if (known := dispatcher.routes.by_key.get(key)) is None:
         known = _problem_and_route(dispatcher, request)
@@ -105,8 +114,8 @@ def _as_kernels_take(request: Request, problem: Problem) -> Request:
     uneven = request.b.ndim < 3 and flatten(request.a.shape, request.a.stride(), 0) is None
     sides = {"b_scale": b_scale, "bias": request.bias, "addend": request.addend, "expert_rows": request.expert_rows}
     a = request.a.contiguous() if uneven else request.a
-    return request._replace(
-        a=a, a_scale=a_scale, **{name: x.contiguous() for name, x in sides.items() if x is not None}
+    return replace(
+        request, a=a, a_scale=a_scale, **{name: x.contiguous() for name, x in sides.items() if x is not None}
     )
 
 
@@ -142,7 +151,7 @@ def _can_write(out: Any, request: Request) -> bool:
     """Routes are made for a fresh output. This one may be the addend itself, but share memory with no other input."""
     storage, addend = out.untyped_storage().data_ptr(), request.addend
     in_place = addend is not None and (addend.data_ptr(), addend.dtype) == (out.data_ptr(), out.dtype)
-    inputs = request._replace(addend=None) if in_place else request
+    inputs = replace(request, addend=None) if in_place else request
     apart = all(x is None or x.untyped_storage().data_ptr() != storage for x in inputs.tensors)
     return bool(apart and out.is_contiguous() and out.data_ptr() % ALIGNMENT == 0)
 

@@ -1,8 +1,8 @@
 """The arguments of `Table.gemm`, as PyTorch tensors: what they ask for, and whether they agree."""
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,8 +44,12 @@ def dtype_named(dtype: Any, argument: str = "out_dtype") -> Any:
         raise TypeError(f"{argument} is {dtype!r:.40}. Use one of {', '.join(TORCH_DTYPES)}.") from None
 
 
-class Request(NamedTuple):
-    """With `packing`, the spelling of one, `b` is that weight's bytes."""
+@dataclass
+class Request:
+    """With `packing`, the spelling of one, `b` is that weight's bytes.
+
+    It is no named tuple, since `torch.compile` cannot trace the properties of one in PyTorch 2.8 or earlier.
+    """
 
     a: Any
     b: Any
@@ -64,8 +68,12 @@ class Request(NamedTuple):
     packing: str | None = None
 
     @property
-    def tensors(self) -> tuple[Any, ...]:
-        return self[:9]
+    def arguments(self) -> list[Any]:
+        return [getattr(self, name) for name in _ARGUMENTS]
+
+    @property
+    def tensors(self) -> list[Any]:
+        return [getattr(self, name) for name in _TENSORS]
 
     @property
     def terms(self) -> list[str]:
@@ -100,6 +108,10 @@ class Request(NamedTuple):
         return torch.int32 if exact else torch.bfloat16
 
 
+_ARGUMENTS = [field.name for field in fields(Request)]
+_TENSORS = _ARGUMENTS[: _ARGUMENTS.index("alpha")]
+
+
 def other_readings(request: Request, problem: Problem) -> list[Problem]:
     """The problems beside `describe`'s that the request is too. At M=1, for one, a row's scale is also a tensor's."""
     others = [replace(problem, scaling=name) for name in _scalings(request, problem)[1:]] if request.is_scaled else []
@@ -109,7 +121,7 @@ def other_readings(request: Request, problem: Problem) -> list[Problem]:
 def describe(request: Request) -> Problem:
     """With the layout `nt`, whatever the strides. Raises TypeError or ValueError unless the arguments agree."""
     a, b = request.a, request.b
-    for name, value in zip(request._fields, request.tensors, strict=False):
+    for name, value in zip(_TENSORS, request.tensors, strict=True):
         if value is None and name not in ("a", "b"):
             continue
         if not isinstance(value, Tensor):
