@@ -4,7 +4,7 @@
 DEVICE void await_peer_stores(u32 barrier) {
 #define WAIT(order) \
   "{ .reg .pred done; RETRY: mbarrier.try_wait.parity." order ".cluster.shared::cta.b64 done, [%0], 0; @!done bra RETRY; }"
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#if CUDA_RELEASE >= 1208
   asm volatile(WAIT("relaxed") "fence.acquire.sync_restrict::shared::cluster.cluster;" :: "r"(barrier) : "memory");
 #else
   asm volatile(WAIT("acquire") :: "r"(barrier) : "memory");
