@@ -9,15 +9,15 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import TIE, Protocol
 from tuner._gpu import device
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel
 from tuner._measure.bench import Bench, Entrant, Fault
 from tuner._measure.race import race
 from tuner._measure.remote import RemoteBench, gpu_worker
-from tuner._problem import Problem
-from tuner._results import TIE, Protocol
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._tuning.options import time_limit_s

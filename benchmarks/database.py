@@ -16,10 +16,10 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from tuner._bundle.manifest import pack
-from tuner._bundle.reading import read_bundle
-from tuner._bundle.writing import write_bundle
-from tuner._files import data_path
+from tuner._core.files import data_path
+from tuner._deploy.bundle.manifest import pack
+from tuner._deploy.bundle.reading import read_bundle
+from tuner._deploy.bundle.writing import write_bundle
 from tuner._store import connection, merging
 
 _TRIALS = 1_000_000

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import capture, race_us
-from tuner._problem import Problem
-from tuner._results import Protocol
+from tuner._core.problem import Problem
+from tuner._core.results import Protocol
 from tuner._workloads.importer import read_workload
 from tuner.runtime import PackedWeight, Table, compress, load, pack
 

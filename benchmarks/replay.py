@@ -17,19 +17,19 @@ from typing import NamedTuple
 
 import optuna
 
-from tuner._build.pruning import survey
-from tuner._errors import TunerError
-from tuner._files import data_path
-from tuner._hardware import Target
-from tuner._problem import Problem
-from tuner._results import TIE
-from tuner._search.model import Point, Precedent
-from tuner._search.sampler import Study
+from tuner._core.errors import TunerError
+from tuner._core.files import data_path
+from tuner._core.hardware import Target
+from tuner._core.problem import Problem
+from tuner._core.results import TIE
+from tuner._kernels.pruning import survey
 from tuner._store import connection
 from tuner._store.history import History
+from tuner._tuning.model import Point, Precedent
 from tuner._tuning.neighbours import config_of, nearest, point, precedents
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.pipeline import lead
+from tuner._tuning.sampler import Study
 
 _CORES = 16
 # TPE draws each knob by itself, so most of what it asks for is invalid or repeated. This many asks a trial are free.

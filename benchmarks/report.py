@@ -12,7 +12,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-from tuner._problem import Problem
+from tuner._core.problem import Problem
 
 Row = dict[str, Any]
 

@@ -10,10 +10,10 @@ import itertools
 import sys
 from typing import Any
 
-from tuner._formats import OPERAND_DTYPES
-from tuner._hardware import ARCHITECTURES, typical_gpu
-from tuner._problem import make_problem, parse_shape
-from tuner._support import why_unsupported
+from tuner._core.formats import OPERAND_DTYPES
+from tuner._core.hardware import ARCHITECTURES, typical_gpu
+from tuner._core.problem import make_problem, parse_shape
+from tuner._core.support import why_unsupported
 from tuner._tuning.dry_run import dry_run
 from tuner._tuning.options import Options, Recipe
 

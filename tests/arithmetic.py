@@ -4,9 +4,9 @@ import torch
 from hypothesis import strategies as st
 
 from tests.gemm_calls import assert_right, call_of
-from tuner._formats import ACTIVATIONS, OPERAND_DTYPES
-from tuner._problem import make_problem
-from tuner._support import why_unsupported
+from tuner._core.formats import ACTIVATIONS, OPERAND_DTYPES
+from tuner._core.problem import make_problem
+from tuner._core.support import why_unsupported
 
 
 @st.composite

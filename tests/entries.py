@@ -4,16 +4,18 @@ from dataclasses import replace
 
 from tests.store.records import GPU, kernel
 from tests.support import build_all
-from tuner._build.pruning import survey
-from tuner._bundle.manifest import pack
-from tuner._bundle.writing import write_bundle
-from tuner._export.header import HEADER, c_header
-from tuner._families import Skinny
-from tuner._hardware import Target
-from tuner._kernel import Variant
-from tuner._problem import make_problem
-from tuner._results import Pick
-from tuner._table import Card, Entry, Index, Listing, Vendor
+from tuner._core.card import Card
+from tuner._core.entry import Entry, Listing, Vendor
+from tuner._core.hardware import Target
+from tuner._core.kernel import Variant
+from tuner._core.problem import make_problem
+from tuner._core.results import Pick
+from tuner._deploy.bundle.manifest import pack
+from tuner._deploy.bundle.writing import write_bundle
+from tuner._deploy.header.generator import HEADER, c_header
+from tuner._deploy.lookup import Index
+from tuner._kernels.families import Skinny
+from tuner._kernels.pruning import survey
 from tuner._tuning.options import Options, Recipe
 
 CARD = Card(GPU.name, GPU.sm_count)

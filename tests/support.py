@@ -10,13 +10,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from tuner._build.builder import Builder, compile_threads
-from tuner._build.pruning import reject_config
-from tuner._compiler.templates import Templates
-from tuner._families import FAMILIES
-from tuner._hardware import Target
-from tuner._kernel import Kernel
-from tuner._results import Status
+from tuner._core.hardware import Target
+from tuner._core.kernel import Kernel
+from tuner._core.results import Status
+from tuner._kernels.builder import Builder, compile_threads
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families import FAMILIES
+from tuner._kernels.pruning import reject_config
 
 ROOT = Path(__file__).resolve().parent.parent
 TUNE = [sys.executable, "-m", "tuner"]

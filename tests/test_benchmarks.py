@@ -8,7 +8,7 @@ from benchmarks.agreement import gaps
 from tests.store.records import GPU, PROBLEM, store_result
 from tests.support import ROOT, sql
 from tests.tuning.timetable import Timetable
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import re
 import statistics
 
-from tests.export.test_header import build
+from tests.deploy.test_header import build
 from tests.support import ROOT, tune, tune_json
 from tuner._store import connection, rows
 from tuner._workloads.importer import read_workload

@@ -16,7 +16,7 @@ def test_an_installed_wheel_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
     environment = os.environ | {"PYTHONPATH": str(site)}
 
-    where = "from tuner._files import data_path as d; print(d('templates'), d('search_spaces'))"
+    where = "from tuner._core.files import data_path as d; print(d('templates'), d('search_spaces'))"
     assert run(sys.executable, "-c", where, env=environment).split() == [
         str(site / "tuner/_data" / name) for name in ("templates", "search_spaces")
     ]

@@ -1,6 +1,6 @@
 """Problems that between them use every type, scaling, epilogue, output and kind of weight, without their shapes."""
 
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 
 VARIETIES = {
     "fp8": {"dtype": "e4m3"},

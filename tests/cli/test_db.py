@@ -7,8 +7,8 @@ import pytest
 
 from tests.store.records import GPU, PROBLEM, begin, store_result, trial
 from tests.support import ROOT, sql, tune, tune_json
-from tuner._problem import make_problem
-from tuner._results import Status
+from tuner._core.problem import make_problem
+from tuner._core.results import Status
 from tuner._store import connection
 
 REAL = ROOT / "tuning.db"

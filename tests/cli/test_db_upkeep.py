@@ -8,9 +8,9 @@ import pytest
 
 from tests.store.records import GPU, PROBLEM, begin, kernel, store_result, trial
 from tests.support import ROOT, sql, tune, tune_json
-from tuner._errors import TunerError
-from tuner._problem import make_problem
-from tuner._results import Status, Timing
+from tuner._core.errors import TunerError
+from tuner._core.problem import make_problem
+from tuner._core.results import Status, Timing
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.writer import Standing

@@ -5,7 +5,7 @@ import pytest
 
 from tests.store.records import GPU, store_result
 from tests.support import sql, tune, tune_json
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.store.records import store_result
 from tests.support import ROOT, TUNE, tune
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 from tuner._store import connection
 from tuner.runtime import load
 

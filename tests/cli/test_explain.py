@@ -2,7 +2,7 @@ import pytest
 
 from tests.store.records import store_result
 from tests.support import ROOT, tune, tune_json
-from tuner._analysis.explanation import explain
+from tuner._inspect.explain.explanation import explain
 from tuner._store import connection
 from tuner._store.reader import Reader
 

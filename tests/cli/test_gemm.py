@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, TUNE, edited_templates, small_space, tune, tune_json
-from tuner._hardware import ARCHITECTURES
+from tuner._core.hardware import ARCHITECTURES
 
 DRY = "gemm", "--dry-run", "--shape", "64x512x512"
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.store.records import GPU, store_result
 from tests.support import tune, tune_json
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 
 ODD_NAME = '=cmd|"[bold]x", y'
 READERS = [["db", "list"], ["db", "show", "--shape", "64x64x64"], ["export", "--format", "json"], ["doctor"]]

@@ -14,16 +14,16 @@ from tests.gpu.numpy_formats import decode
 from tests.gpu.numpy_gemm import Case
 from tests.support import build_all, sample_configs
 from tests.varieties import SERVING, VARIETIES, varied
-from tuner._families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
+from tuner._core.kernel import dense_symbols
+from tuner._core.plan import CALL_VALUES, evaluate, float_bits
+from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.support import why_unsupported
 from tuner._gpu import context, device
 from tuner._gpu.driver import checked, cu
 from tuner._gpu.executor import LoadedPlan
-from tuner._kernel import dense_symbols
+from tuner._kernels.families import FAMILIES, Gemv, Mma, Simt, Skinny, Wgmma
 from tuner._measure.harness import POISON, Harness, compile_harness
 from tuner._measure.tolerance import make_data, tolerance
-from tuner._plan import CALL_VALUES, evaluate, float_bits
-from tuner._problem import LAYOUTS, make_problem
-from tuner._support import why_unsupported
 
 SHAPES = [(200, 264, 328), (21, 75, 72), (67, 35, 51), (66, 132, 50), (1, 1, 1)]
 

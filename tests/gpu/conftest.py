@@ -4,13 +4,14 @@ import pytest
 
 from tests.entries import make_bundle
 from tests.support import build_all
-from tuner._families import Mma, Skinny, Wgmma
+from tuner._core.card import Card
+from tuner._core.entry import Entry, Vendor
+from tuner._core.hardware import HOPPER
+from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.results import Protocol
 from tuner._gpu import device
-from tuner._hardware import HOPPER
+from tuner._kernels.families import Mma, Skinny, Wgmma
 from tuner._measure.remote import RemoteBench, gpu_worker
-from tuner._problem import LAYOUTS, make_problem
-from tuner._results import Protocol
-from tuner._table import Card, Entry, Vendor
 
 
 @pytest.fixture(scope="session")

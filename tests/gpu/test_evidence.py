@@ -5,11 +5,12 @@ import pytest
 
 from tests.entries import make_bundle
 from tests.support import build_all, small_space, tune_json
-from tuner._analysis.bits import Summed, agreement
-from tuner._families import Gemv, Mma, Skinny, Wgmma
-from tuner._hardware import HOPPER
-from tuner._problem import make_problem
-from tuner._table import Card, Entry
+from tuner._core.card import Card
+from tuner._core.entry import Entry
+from tuner._core.hardware import HOPPER
+from tuner._core.problem import make_problem
+from tuner._inspect.explain.bits import Summed, agreement
+from tuner._kernels.families import Gemv, Mma, Skinny, Wgmma
 from tuner.runtime import load
 
 pytestmark = pytest.mark.gpu

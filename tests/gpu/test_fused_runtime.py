@@ -8,16 +8,17 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tests.deploy.test_header import build
 from tests.entries import any_entry, make_bundle
-from tests.export.test_header import build
 from tests.gpu.test_kernels import TWO_SETS
 from tests.support import build_all, loaded_driver
 from tests.varieties import VARIETIES, varied
-from tuner._families import Mma, Simt, Wgmma
-from tuner._hardware import HOPPER
-from tuner._problem import make_problem
-from tuner._support import why_unsupported
-from tuner._table import Card, Entry, Vendor
+from tuner._core.card import Card
+from tuner._core.entry import Entry, Vendor
+from tuner._core.hardware import HOPPER
+from tuner._core.problem import make_problem
+from tuner._core.support import why_unsupported
+from tuner._kernels.families import Mma, Simt, Wgmma
 from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 

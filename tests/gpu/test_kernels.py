@@ -5,13 +5,13 @@ from shutil import which
 import pytest
 
 from tests.support import ROOT, build_all, sample_configs
-from tuner._errors import UnsupportedError
-from tuner._families import Mma, Skinny, Wgmma
-from tuner._hardware import HOPPER
-from tuner._kernel import dense_symbols
+from tuner._core.errors import UnsupportedError
+from tuner._core.hardware import HOPPER
+from tuner._core.kernel import dense_symbols
+from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.results import Protocol
+from tuner._kernels.families import Mma, Skinny, Wgmma
 from tuner._measure.bench import Fault
-from tuner._problem import LAYOUTS, make_problem
-from tuner._results import Protocol
 
 pytestmark = pytest.mark.gpu
 

@@ -5,11 +5,11 @@ import pytest
 from tests.gpu.test_kernels import TWO_SETS, faults
 from tests.support import build_all, edited_templates, sample_configs
 from tests.varieties import EVERY_KIND, varied
-from tuner._families import FAMILIES, Mma, Simt, Wgmma
-from tuner._hardware import HOPPER
-from tuner._kernel import dense_symbols
-from tuner._problem import LAYOUTS, make_problem
-from tuner._support import why_unsupported
+from tuner._core.hardware import HOPPER
+from tuner._core.kernel import dense_symbols
+from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.support import why_unsupported
+from tuner._kernels.families import FAMILIES, Mma, Simt, Wgmma
 
 pytestmark = pytest.mark.gpu
 

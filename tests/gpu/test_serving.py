@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.deploy.test_header import build
 from tests.entries import make_bundle
-from tests.export.test_header import build
 from tests.gpu.test_kernels import faults
 from tests.gpu.test_precisions import supported
 from tests.support import build_all, edited_templates, loaded_driver, sample_configs, tune, tune_json
 from tests.varieties import SERVING, varied
-from tuner._families import Mma, Qgemv, Skinny, Wgmma
-from tuner._hardware import HOPPER
-from tuner._table import Card, Entry
+from tuner._core.card import Card
+from tuner._core.entry import Entry
+from tuner._core.hardware import HOPPER
+from tuner._kernels.families import Mma, Qgemv, Skinny, Wgmma
 from tuner._workloads.importer import read_workload
 from tuner.runtime import load, pack
 

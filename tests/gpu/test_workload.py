@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support import build_all, sql, tune, tune_json
-from tuner._families import Mma
-from tuner._problem import make_problem
-from tuner._results import Protocol
+from tuner._core.problem import make_problem
+from tuner._core.results import Protocol
+from tuner._kernels.families import Mma
 
 pytestmark = pytest.mark.gpu
 

@@ -4,9 +4,9 @@ import os
 import signal
 import time
 
-from tuner._errors import InputError
+from tuner._core.errors import InputError
+from tuner._core.results import Status
 from tuner._measure.bench import Fault
-from tuner._results import Status
 
 
 class Subject:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.store.records import PROBLEM, kernel
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 from tuner._measure.profiler import find_ncu, profile, read_counters
 
 OUTPUT = """==PROF== Connected to process 7

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from tuner._core.results import Protocol, Status, Timing
 from tuner._measure.bench import Fault, Turn
 from tuner._measure.race import race, summarise
 from tuner._measure.stopwatch import race_calls, screening_calls
-from tuner._results import Protocol, Status, Timing
 
 
 class Script:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.gpu.numpy_gemm import decode
+from tuner._core.problem import MAX_DIMENSION, make_problem
 from tuner._measure.tolerance import make_data, tolerance
-from tuner._problem import MAX_DIMENSION, make_problem
 
 
 def truncating_product(a, b):

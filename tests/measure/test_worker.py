@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 
 from tests.support import ROOT, is_running, wait_until
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
+from tuner._core.results import Protocol
 from tuner._measure.bench import Fault
 from tuner._measure.remote import RemoteBench
 from tuner._measure.worker import Worker
-from tuner._results import Protocol
 
 SUBJECT = "tests.measure.subjects:Subject"
 

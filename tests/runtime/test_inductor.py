@@ -4,9 +4,9 @@ import pytest
 
 from tests.entries import any_entry, entry, make_bundle
 from tests.varieties import EVERY_KIND, varied
+from tuner._core.problem import make_problem
+from tuner._core.support import why_unsupported
 from tuner._gpu.device import describe
-from tuner._problem import make_problem
-from tuner._support import why_unsupported
 from tuner.runtime import load
 
 torch = pytest.importorskip("torch")

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from tests.entries import CARD, entry, make_bundle
-from tuner._gpu import cublaslt, device, machine
+from tuner._deploy import machine
+from tuner._gpu import cublaslt, device
 from tuner._gpu.driver import cu
 from tuner.runtime import load
 

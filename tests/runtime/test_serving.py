@@ -4,7 +4,7 @@ import pytest
 
 from tests.entries import entry, make_bundle
 from tests.varieties import SERVING, varied
-from tuner._families import Wgmma
+from tuner._kernels.families import Wgmma
 from tuner.runtime import load, pack
 
 torch = pytest.importorskip("torch")

@@ -1,10 +1,10 @@
 """Made-up results with which to fill a test database."""
 
-from tuner._families import Mma
-from tuner._hardware import typical_gpu
-from tuner._kernel import Kernel, Resources, Variant
-from tuner._problem import make_problem
-from tuner._results import Baseline, Pick, Protocol, Status, Timing, Toolchain, Trial
+from tuner._core.hardware import typical_gpu
+from tuner._core.kernel import Kernel, Resources, Variant
+from tuner._core.problem import make_problem
+from tuner._core.results import Baseline, Pick, Protocol, Status, Timing, Toolchain, Trial
+from tuner._kernels.families import Mma
 from tuner._store import connection
 from tuner._store.writer import Run, Standing, Writer
 

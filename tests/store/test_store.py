@@ -8,8 +8,8 @@ import pytest
 
 from tests.store.records import BASELINE, GPU, PROBLEM, kernel, store_result, trial
 from tests.support import ROOT, sql
-from tuner._errors import InputError
-from tuner._problem import make_problem
+from tuner._core.errors import InputError
+from tuner._core.problem import make_problem
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.schema import MIGRATIONS

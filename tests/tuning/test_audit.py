@@ -4,10 +4,10 @@ import pytest
 
 from tests.entries import entry
 from tests.tuning.test_tuner import Timetable
-from tuner._families import Mma
+from tuner._core.entry import Vendor
+from tuner._core.results import Pick, Status
+from tuner._kernels.families import Mma
 from tuner._measure.bench import Fault
-from tuner._results import Pick, Status
-from tuner._table import Vendor
 from tuner._tuning.audit import audit
 
 # The timetable's cuBLASLt is version 13: its first pick sustains 20 us, and its second 22.

@@ -5,9 +5,9 @@ import pytest
 
 from tests.store.records import GPU, PROBLEM, store_result
 from tests.support import ROOT, sql
-from tuner._hardware import typical_gpu
+from tuner._core.hardware import typical_gpu
+from tuner._core.problem import make_problem
 from tuner._measure.stopwatch import is_hopeless
-from tuner._problem import make_problem
 from tuner._store import connection
 from tuner._tuning.briefing import read_briefing
 from tuner._tuning.neighbours import precedents, read_neighbours

@@ -7,14 +7,14 @@ import pytest
 
 from tests.support import edited_templates, small_space, sql
 from tests.tuning.timetable import Timetable
-from tuner._build import builder
-from tuner._errors import InputError, NoKernelError, UnsupportedError
-from tuner._export.records import is_stale
-from tuner._families.config import Reason
-from tuner._hardware import typical_gpu
+from tuner._core.errors import InputError, NoKernelError, UnsupportedError
+from tuner._core.hardware import typical_gpu
+from tuner._core.problem import make_problem
+from tuner._core.results import Protocol, Status
+from tuner._inspect.records import is_stale
+from tuner._kernels import builder
+from tuner._kernels.families.config import Reason
 from tuner._measure.bench import Fault, Screening
-from tuner._problem import make_problem
-from tuner._results import Protocol, Status
 from tuner._store import connection, rows
 from tuner._store.reader import Reader
 from tuner._tuning import search

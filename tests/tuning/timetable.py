@@ -1,8 +1,8 @@
 """A bench whose times come from a table, by the config's `raster`."""
 
-from tuner._compiler import nvrtc
+from tuner._core.results import Pick, Toolchain
+from tuner._kernels.compiler import nvrtc
 from tuner._measure.bench import Screening, Setup, Turn
-from tuner._results import Pick, Toolchain
 
 # (short window, sustained) for each pick. The second only looks the fastest.
 PICKS = {0: (21, 20), 1: (19, 22), 2: (50, 50)}

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.workloads.reading import CAPTURED, LLAMA, calls, read
 from tests.workloads.test_models import EXTRAS, SMALL
-from tuner._errors import InputError
-from tuner._problem import MAX_DIMENSION
-from tuner._text import MAX_CHARACTERS
+from tuner._core.errors import InputError
+from tuner._core.problem import MAX_DIMENSION
+from tuner._core.text import MAX_CHARACTERS
 from tuner._workloads.architectures import ARCHITECTURES
 from tuner._workloads.document import MAX_NESTING
 from tuner._workloads.huggingface import Deployment

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.workloads.reading import LLAMA, calls, read, skipped
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 from tuner._workloads.architectures import ARCHITECTURES
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.importer import read_workload

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import ROOT
-from tuner._errors import InputError
-from tuner._problem import make_problem
+from tuner._core.errors import InputError
+from tuner._core.problem import make_problem
 from tuner._workloads.importer import read_workload
 from tuner._workloads.suite import suite_rows
 

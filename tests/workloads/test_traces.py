@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.workloads.reading import CAPTURED, calls, read, skipped
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 from tuner._workloads.importer import read_workload
 
 ROW = "GemmTunableOp_BFloat16_TN,tn_16384_816_2048_ld_2048_2048_16384"

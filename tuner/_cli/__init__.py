@@ -21,7 +21,7 @@ from tuner._cli.numerics import numerics
 from tuner._cli.report import report
 from tuner._cli.verify import verify
 from tuner._cli.workload import workload
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 
 def _failure(message: str, exit_code: int = 1) -> click.ClickException:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from tuner._problem import Problem
+    from tuner._core.problem import Problem
     from tuner._tuning.options import Recipe
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -181,14 +181,14 @@ def search_options(
 
 def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
     """From the values of `problem_options`, each distinct problem once."""
-    from tuner._problem import make_problem, parse_shape
+    from tuner._core.problem import make_problem, parse_shape
 
     return list(dict.fromkeys(make_problem(parse_shape(shape), **spelled) for shape in shapes))
 
 
 def make_recipe(families: tuple[str, ...], l2: str, no_history: bool, **options: Any) -> "Recipe":
     """From the values of `search_options`, less `retune` and `device`."""
-    from tuner._results import Protocol
+    from tuner._core.results import Protocol
     from tuner._tuning.options import Options, Recipe
 
     names = [name.strip().lower() for listed in families for name in listed.split(",")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 if TYPE_CHECKING:
     from tuner._tuning.suite import BenchRow
@@ -62,7 +62,7 @@ def bench(
 
 
 def _record(row: "BenchRow", gpu: str) -> dict[str, Any]:
-    from tuner._export.records import result_record, unmeasured_record
+    from tuner._inspect.records import result_record, unmeasured_record
 
     figures = result_record(row.result) if row.result else unmeasured_record(gpu, row.row.problem)
     return {"group": row.row.group, "status": row.status, "reason": row.reason} | figures

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tuner._errors import InputError
-from tuner._hardware import Gpu
+from tuner._core.card import Card, matching_names
+from tuner._core.errors import InputError
+from tuner._core.hardware import Gpu
 from tuner._store.reader import Reader
-from tuner._table import Card, matching_names
 
 
 def stored_card(store: Reader, database: Path, name: str | None, remedy: str) -> Gpu:

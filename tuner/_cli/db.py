@@ -9,7 +9,7 @@ import click
 from tuner._cli.arguments import database_option, filter_options, json_option, shapes_option
 from tuner._cli.db_diff import diff
 from tuner._cli.db_upkeep import merge, prune
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 if TYPE_CHECKING:
     from tuner._store.reader import Headline
@@ -58,9 +58,9 @@ def list_(
     """
     from tuner._cli import printing, views
     from tuner._cli.selection import make_selector
-    from tuner._compiler import nvrtc
-    from tuner._compiler.templates import Templates
-    from tuner._export.records import is_outdated, is_stale, result_record
+    from tuner._inspect.records import is_outdated, is_stale, result_record
+    from tuner._kernels.compiler import nvrtc
+    from tuner._kernels.compiler.templates import Templates
     from tuner._store import connection
     from tuner._store.reader import Reader
 
@@ -104,8 +104,8 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
     """
     from tuner._cli import printing, views
     from tuner._cli.selection import stored_winners
-    from tuner._compiler.templates import Templates
-    from tuner._export.records import detailed_record, is_stale
+    from tuner._inspect.records import detailed_record, is_stale
+    from tuner._kernels.compiler.templates import Templates
 
     templates = Templates()
     matches = [
@@ -139,7 +139,7 @@ def trials(shape: str, status: str | None, limit: int | None, database: Path, as
 
     from tuner._cli import printing, views
     from tuner._cli.selection import make_selector
-    from tuner._results import Status
+    from tuner._core.results import Status
     from tuner._store import connection, rows
     from tuner._store.reader import Reader
 

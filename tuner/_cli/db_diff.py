@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner._cli.arguments import database_option, json_option, percentage
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
 
 if TYPE_CHECKING:
-    from tuner._comparison import Change
-    from tuner._results import Result
+    from tuner._core.results import Result
+    from tuner._inspect.comparison import Change
 
 
 @click.command()
@@ -35,7 +35,7 @@ def diff(
       tune db diff --gpu H100 --gpu H200
     """
     from tuner._cli import printing
-    from tuner._comparison import compare
+    from tuner._inspect.comparison import compare
 
     if len(gpus) > 2 or not (old or len(gpus) == 2):
         raise click.UsageError("Name a database to compare with, or give --gpu twice.")
@@ -57,7 +57,7 @@ def diff(
 
 def _side(path: Path, gpu: str | None, alone: bool) -> list["Result"]:
     from tuner._cli.selection import stored_winners
-    from tuner._table import Card
+    from tuner._core.card import Card
 
     results = stored_winners(path, gpu, searches=False)
     if alone and len(cards := sorted({str(Card.of(result.gpu)) for result in results})) > 1:
@@ -68,7 +68,7 @@ def _side(path: Path, gpu: str | None, alone: bool) -> list["Result"]:
 def _record(change: "Change") -> dict[str, Any]:
     from dataclasses import asdict
 
-    from tuner._export.records import result_record
+    from tuner._inspect.records import result_record
 
     sides = {"old": change.old and result_record(change.old), "new": change.new and result_record(change.new)}
     return asdict(change.either.problem) | {"verdict": change.verdict, "ratio": change.ratio} | sides
@@ -78,7 +78,7 @@ def _print(changes: list["Change"], threshold: float, across: bool) -> None:
     from collections import Counter
 
     from tuner._cli import printing
-    from tuner._results import describe_counts
+    from tuner._core.results import describe_counts
 
     several = not across and len({change.either.gpu.name for change in changes}) > 1
     rows = [

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tuner._cli.arguments import database_option, filter_options, json_option, shapes_option
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 
 
 @click.command()

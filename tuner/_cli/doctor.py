@@ -17,7 +17,7 @@ def doctor(database: Path, as_json: bool) -> None:
     database commands work there.
     """
     from tuner._cli import printing
-    from tuner._tuning.diagnosis import diagnose
+    from tuner._inspect.doctor import diagnose
 
     findings = diagnose(database)
     if as_json:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner._cli.arguments import database_option, device_option, json_option, make_problems, problem_options
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner._hardware import Gpu
-    from tuner._kernel import Kernel
-    from tuner._problem import Problem
-    from tuner._results import Result
+    from tuner._core.hardware import Gpu
+    from tuner._core.kernel import Kernel
+    from tuner._core.problem import Problem
+    from tuner._core.results import Result
     from tuner._store.reader import Reader
 
 
@@ -47,9 +47,9 @@ def explain(
       tune explain --shape 16x4096x4096 --profile
       tune explain --shape 4097x4097x4097 --dtype int8 --layout nn --arch sm_80
     """
-    from tuner._analysis import explanation
     from tuner._cli import explain_views, printing
-    from tuner._hardware import typical_gpu
+    from tuner._core.hardware import typical_gpu
+    from tuner._inspect.explain import explanation
     from tuner._store import connection
     from tuner._store.reader import Reader
 
@@ -105,8 +105,8 @@ def _profile(problems: list["Problem"], index: int, database: Path) -> None:
 
 
 def _listing(kernel: "Kernel", arch: str, ptx: bool, sass: bool) -> str:
-    from tuner._analysis.machine_code import disassemble
-    from tuner._compiler import nvrtc
+    from tuner._inspect.explain.machine_code import disassemble
+    from tuner._kernels.compiler import nvrtc
 
     if ptx:
         try:

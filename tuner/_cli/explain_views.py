@@ -3,14 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from tuner._analysis.bits import Agreement
-from tuner._analysis.explanation import Evidence, Explanation
-from tuner._analysis.roofline import Roofline
 from tuner._cli.printing import print_paragraph, print_table, print_text
 from tuner._cli.views import knobs, verdict
-from tuner._export.records import result_record, unmeasured_record
-from tuner._formats import SPARSE
-from tuner._support import why_unsupported
+from tuner._core.formats import SPARSE
+from tuner._core.support import why_unsupported
+from tuner._inspect.explain.bits import Agreement
+from tuner._inspect.explain.explanation import Evidence, Explanation
+from tuner._inspect.explain.roofline import Roofline
+from tuner._inspect.records import result_record, unmeasured_record
 
 _SPLITS = {
     "none": "K is not split.",

@@ -7,7 +7,7 @@ import click
 
 from tuner._cli.arguments import database_option, filter_options, shapes_option
 from tuner._cli.output import STANDARD_OUTPUT, cannot_write, write_output
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
 
 
 @click.command()
@@ -31,11 +31,11 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
       tune export --format bundle --out bundle
       tune export --format csv --out winners.csv --dtype bf16
     """
-    from tuner._bundle.manifest import pack
-    from tuner._bundle.writing import write_bundle
     from tuner._cli.selection import stored_entries, stored_winners
-    from tuner._export.header import HEADER, c_header
-    from tuner._export.tables import csv_table, json_table
+    from tuner._deploy.bundle.manifest import pack
+    from tuner._deploy.bundle.writing import write_bundle
+    from tuner._deploy.header.generator import HEADER, c_header
+    from tuner._inspect.tables import csv_table, json_table
 
     if form == "bundle" and out == STANDARD_OUTPUT:
         raise InputError("A bundle is a folder. Name it with --out.")

@@ -14,11 +14,11 @@ from tuner._cli.arguments import (
     problem_options,
     search_options,
 )
-from tuner._errors import InputError
-from tuner._hardware import ARCHITECTURES, typical_gpu
+from tuner._core.errors import InputError
+from tuner._core.hardware import ARCHITECTURES, typical_gpu
 
 if TYPE_CHECKING:
-    from tuner._problem import Problem
+    from tuner._core.problem import Problem
     from tuner._tuning.options import Recipe
 
 
@@ -44,7 +44,7 @@ def gemm(
       tune gemm --shape 512x1536x2048 --experts 128
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
-    from tuner._support import require_supported
+    from tuner._core.support import require_supported
 
     problems = make_problems(**{name: options.pop(name) for name in PROBLEM_OPTIONS})
     for problem in problems:
@@ -63,7 +63,7 @@ def _tune(
 ) -> None:
     from tuner._cli import printing, views
     from tuner._cli.progress import ProgressDisplay
-    from tuner._export.records import detailed_record, is_stale
+    from tuner._inspect.records import detailed_record, is_stale
     from tuner._tuning.tuner import open_tuner, require_feasible
 
     records = []

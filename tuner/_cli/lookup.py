@@ -8,8 +8,9 @@ import click
 from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
 
 if TYPE_CHECKING:
-    from tuner._problem import Problem
-    from tuner._table import Card, Index, Lookup
+    from tuner._core.card import Card
+    from tuner._core.problem import Problem
+    from tuner._deploy.lookup import Index, Lookup
 
 
 @click.command()
@@ -62,7 +63,7 @@ def _find_named(
 
 def _find_here(index: "Index", problems: list["Problem"]) -> list[tuple["Card", "Lookup"]]:
     from tuner._cli import printing
-    from tuner._gpu.machine import find_here
+    from tuner._deploy.machine import find_here
 
     answers = [find_here(index, problem, may_start_cuda=True) for problem in problems]
     for warning in dict.fromkeys(answer.warning for _, answer in answers if answer.warning):

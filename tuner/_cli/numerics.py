@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tuner._cli.arguments import database_option, device_option, json_option
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner._hardware import Gpu
-    from tuner._summation import Arithmetic
+    from tuner._core.hardware import Gpu
+    from tuner._core.summation import Arithmetic
 
 _LEGEND = (
     "bits: kept in the accumulator, where fp32 has 24. aligned: kept of each term, counting down from the largest. "

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from tuner._errors import InputError
-from tuner._files import write_user_file
+from tuner._core.errors import InputError
+from tuner._core.files import write_user_file
 
 STANDARD_OUTPUT = Path("-")
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tuner._cli.arguments import database_option, filter_options, shapes_option
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
 
 
 @click.command()
@@ -26,7 +26,7 @@ def report(out: Path, database: Path, **filters: Any) -> None:
     from tuner._cli import printing
     from tuner._cli.output import write_output
     from tuner._cli.selection import make_selector
-    from tuner._report.page import MAX_PROBLEMS, render
+    from tuner._inspect.report.page import MAX_PROBLEMS, render
     from tuner._store import connection
     from tuner._store.reader import Reader
 

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from tuner._bundle.reading import list_bundle, read_bundle
-from tuner._errors import InputError
-from tuner._formats import parse_dtype
-from tuner._problem import Problem, parse_layout, parse_shape
-from tuner._results import Result
+from tuner._core.card import matching_names
+from tuner._core.entry import Entry
+from tuner._core.errors import InputError
+from tuner._core.formats import parse_dtype
+from tuner._core.problem import Problem, parse_layout, parse_shape
+from tuner._core.results import Result
+from tuner._deploy.bundle.reading import list_bundle, read_bundle
+from tuner._deploy.lookup import Index
 from tuner._store.connection import reading
 from tuner._store.reader import Reader, Selector
-from tuner._table import Entry, Index, matching_names
 
 
 def make_selector(

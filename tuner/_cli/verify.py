@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tuner._cli.arguments import database_option, device_option, json_option
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 
 
 @click.command()
@@ -35,9 +35,9 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     from tuner._cli import printing
     from tuner._cli.progress import ProgressDisplay
     from tuner._cli.selection import table_entries
+    from tuner._core.card import Card
     from tuner._gpu.device import describe
     from tuner._measure.remote import RemoteBench, gpu_worker
-    from tuner._table import Card
     from tuner._tuning.audit import audit, stored_us
 
     entries = table_entries(database, bundle)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tuner._cli.printing import print_table, print_text
-from tuner._kernel import Knob
-from tuner._results import TIE, Result, Status, Timing, Trial, describe_counts
+from tuner._core.kernel import Knob
+from tuner._core.results import TIE, Result, Status, Timing, Trial, describe_counts
 
 if TYPE_CHECKING:
     from tuner._store.reader import TrialLog

@@ -10,10 +10,10 @@ import click
 from click.core import ParameterSource
 
 from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
-from tuner._errors import InputError, TunerError, install_command
+from tuner._core.errors import InputError, TunerError, install_command
 
 if TYPE_CHECKING:
-    from tuner._campaign.campaign import Job, Row
+    from tuner._tuning.campaign.campaign import Job, Row
     from tuner._workloads.workload import Workload
 
 _MAX_NUMBERS = 1000
@@ -93,7 +93,7 @@ def workload(
     if list_only:
         workload_views.print_list(found, as_json)
         return
-    from tuner._campaign.campaign import PLACES, Job
+    from tuner._tuning.campaign.campaign import PLACES, Job
 
     workload_views.print_caveats(found)
     _require_something_to_tune(found)
@@ -106,7 +106,7 @@ def workload(
 
 
 def _require_something_to_tune(found: "Workload") -> None:
-    from tuner._support import why_unsupported
+    from tuner._core.support import why_unsupported
 
     reasons = [why_unsupported(demand.problem) for demand in found.demands]
     if all(reasons):
@@ -116,9 +116,9 @@ def _require_something_to_tune(found: "Workload") -> None:
 def _tune_here(job: "Job", device: int) -> list["Row"]:
     from dataclasses import replace
 
-    from tuner._campaign.one_gpu import tune_workload
     from tuner._cli.progress import ProgressDisplay
-    from tuner._support import why_unsupported
+    from tuner._core.support import why_unsupported
+    from tuner._tuning.campaign.one_gpu import tune_workload
     from tuner._tuning.tuner import open_tuner
 
     def report(row: "Row", left: int) -> None:
@@ -144,8 +144,8 @@ def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -
         devices = devices or list(range(max(1, device.device_count())))
         for index in devices:
             device.describe(index)
-    from tuner._cluster import clients
-    from tuner._cluster.coordinator import tune_on_cluster
+    from tuner._tuning.cluster import clients
+    from tuner._tuning.cluster.coordinator import tune_on_cluster
 
     with clients.start(devices) if devices else clients.join(scheduler or "") as client:
         return tune_on_cluster(job, client, lambda text: printing.print_text(text, stderr=True))

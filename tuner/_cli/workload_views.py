@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from tuner._cli.printing import print_json, print_table, print_text
 from tuner._cli.views import TIMES, print_pass_note, times, verdict
-from tuner._support import why_unsupported
+from tuner._core.support import why_unsupported
 from tuner._workloads.workload import Demand, Skipped, Workload
 
 if TYPE_CHECKING:
-    from tuner._campaign.campaign import Row
+    from tuner._tuning.campaign.campaign import Row
 
 
 def print_caveats(workload: Workload) -> None:
@@ -41,7 +41,7 @@ def print_settled(row: "Row", left: int) -> None:
 
 
 def print_rows(rows: Sequence["Row"], as_json: bool) -> None:
-    from tuner._export.records import result_record, unmeasured_record
+    from tuner._inspect.records import result_record, unmeasured_record
 
     if as_json:
         print_json(
@@ -67,7 +67,7 @@ def print_rows(rows: Sequence["Row"], as_json: bool) -> None:
 
 
 def _print_gain(rows: Sequence["Row"], *, stderr: bool) -> None:
-    from tuner._campaign.gain import predict
+    from tuner._tuning.campaign.gain import predict
 
     *groups, whole = predict(rows)
     if not whole.covered:

@@ -9,11 +9,11 @@ from typing import Any
 
 from cuda import pathfinder
 
-from tuner._formats import FAST, FP8
+from tuner._core.formats import FAST, FP8
+from tuner._core.plan import CALL_VALUES, float_bits
+from tuner._core.problem import Problem
+from tuner._core.toolkit import prefer_matching_library
 from tuner._gpu.driver import DriverError
-from tuner._plan import CALL_VALUES, float_bits
-from tuner._problem import Problem
-from tuner._toolkit import prefer_matching_library
 
 # The numbers are those of cublasLt.h.
 _TYPES = {"fp32": 0, "tf32": 0, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "e4m3": 28, "e5m2": 29}

@@ -1,10 +1,10 @@
 """Finds out what GPUs there are, without opening a context on any."""
 
-from tuner._errors import InputError, TunerError
+from tuner._core.card import Card
+from tuner._core.errors import InputError, TunerError
+from tuner._core.hardware import Gpu, arch_name
+from tuner._core.toolkit import CUDA_MAJOR, OLDEST_DRIVERS
 from tuner._gpu.driver import DriverError, checked, cu
-from tuner._hardware import Gpu, arch_name
-from tuner._table import Card
-from tuner._toolkit import CUDA_MAJOR, OLDEST_DRIVERS
 
 _OLDEST_CAPABILITY = 75
 _NO_GPU_HINT = "To generate, compile and prune without a GPU, use: tune gemm --shape MxNxK --dry-run --arch sm_90a"

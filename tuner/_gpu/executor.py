@@ -7,8 +7,8 @@ from ctypes import c_void_p
 from functools import partial
 from typing import Any
 
+from tuner._core.plan import CALL_VALUES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 from tuner._gpu.driver import checked, cu, fail, libcuda
-from tuner._plan import CALL_VALUES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
 _ALONE = (1, 1, 1)

@@ -3,15 +3,15 @@
 import struct
 from itertools import accumulate, product
 
-from tuner._errors import UnsupportedError
+from tuner._core.errors import UnsupportedError
+from tuner._core.hardware import ceil_div
+from tuner._core.plan import float_bits
+from tuner._core.problem import Problem
+from tuner._core.results import Protocol, Status
 from tuner._gpu import context
-from tuner._hardware import ceil_div
 from tuner._measure.bench import Fault
 from tuner._measure.harness import POISON, Harness, Operands, Tally
 from tuner._measure.tolerance import make_data
-from tuner._plan import float_bits
-from tuner._problem import Problem
-from tuner._results import Protocol, Status
 
 _GUARD_BYTES = 256 << 10
 _ALIGNMENT = 1024

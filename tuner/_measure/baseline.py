@@ -3,18 +3,18 @@
 import contextlib
 from dataclasses import replace
 
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import dense_symbols
+from tuner._core.problem import Problem
+from tuner._core.results import Pick
 from tuner._gpu import context, cublaslt
 from tuner._gpu.driver import DriverError
 from tuner._gpu.executor import BoundPlan, LoadedPlan
-from tuner._hardware import Gpu
-from tuner._kernel import dense_symbols
 from tuner._measure.arena import Arena, Guarded
 from tuner._measure.elementwise import compile_pass, library_parts
 from tuner._measure.harness import POISON, Operands
 from tuner._measure.runners import call_values
 from tuner._measure.tolerance import tolerance
-from tuner._problem import Problem
-from tuner._results import Pick
 
 # Some of cuBLASLt's algorithms add split-K partial sums in the output type. They still count as the baseline.
 _MAX_ERROR = 0.03

@@ -4,9 +4,9 @@ import math
 import typing
 from typing import NamedTuple, TypeAlias
 
-from tuner._kernel import Kernel
-from tuner._problem import Problem
-from tuner._results import Pick, Protocol, Status, Toolchain
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Pick, Protocol, Status, Toolchain
 
 Entrant: TypeAlias = Kernel | Pick
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner._compiler.cache import compile_cached
-from tuner._compiler.nvrtc import options_for
-from tuner._compiler.templates import Templates
-from tuner._families.constants import problem_constants
-from tuner._families.launch import OUTPUT, step
-from tuner._hardware import Gpu, ceil_div
-from tuner._plan import Plan, Scalar
-from tuner._problem import Problem
+from tuner._core.hardware import Gpu, ceil_div
+from tuner._core.plan import Plan, Scalar
+from tuner._core.problem import Problem
+from tuner._kernels.compiler.cache import compile_cached
+from tuner._kernels.compiler.nvrtc import options_for
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families.constants import problem_constants
+from tuner._kernels.families.launch import OUTPUT, step
 
 _THREADS = 256
 

@@ -8,16 +8,16 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from tuner._compiler.cache import compile_cached
-from tuner._compiler.nvrtc import options_for
-from tuner._formats import ACTIVATIONS, ELEMENT_BYTES, SCALINGS, SPARSE, WEIGHTS
+from tuner._core.formats import ACTIVATIONS, ELEMENT_BYTES, SCALINGS, SPARSE, WEIGHTS
+from tuner._core.hardware import Gpu, ceil_div
+from tuner._core.packing import HEADER_BYTES
+from tuner._core.plan import bits_float
+from tuner._core.problem import MAX_EXPERTS, Problem
 from tuner._gpu import context
 from tuner._gpu.executor import Launch, Module
-from tuner._hardware import Gpu, ceil_div
+from tuner._kernels.compiler.cache import compile_cached
+from tuner._kernels.compiler.nvrtc import options_for
 from tuner._measure.tolerance import CODE_DEVIATIONS, LARGEST, make_data, tolerance, weight_scale
-from tuner._packing import HEADER_BYTES
-from tuner._plan import bits_float
-from tuner._problem import MAX_EXPERTS, Problem
 
 # What one call brings, by its names in a plan.
 Operands: TypeAlias = Mapping[str, int]

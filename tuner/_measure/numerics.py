@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tuner._families.launch import STEP_BYTES
-from tuner._formats import ELEMENT_BYTES, OPERAND_DTYPES
-from tuner._hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
-from tuner._problem import make_problem
-from tuner._summation import Arithmetic, instruction_name
-from tuner._support import why_unsupported
+from tuner._core.formats import ELEMENT_BYTES, OPERAND_DTYPES
+from tuner._core.hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
+from tuner._core.problem import make_problem
+from tuner._core.summation import Arithmetic, instruction_name
+from tuner._core.support import why_unsupported
+from tuner._kernels.families.launch import STEP_BYTES
 
 
 class Fields(NamedTuple):

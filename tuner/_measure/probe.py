@@ -5,15 +5,15 @@ import struct
 from collections.abc import Sequence
 from ctypes import c_uint64
 
-from tuner._compiler.cache import compile_cached
-from tuner._compiler.nvrtc import options_for
-from tuner._compiler.templates import Templates
-from tuner._families.constants import problem_constants
-from tuner._formats import ELEMENT_BYTES
+from tuner._core.formats import ELEMENT_BYTES
+from tuner._core.problem import make_problem
 from tuner._gpu import context, device
 from tuner._gpu.executor import Launch, Module
+from tuner._kernels.compiler.cache import compile_cached
+from tuner._kernels.compiler.nvrtc import options_for
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families.constants import problem_constants
 from tuner._measure.numerics import FIELDS, Dot
-from tuner._problem import make_problem
 
 _THREADS = 128
 

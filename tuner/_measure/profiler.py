@@ -10,12 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Profile, Protocol
 from tuner._gpu import nvml
-from tuner._kernel import Kernel
 from tuner._measure.bench import Fault
-from tuner._problem import Problem
-from tuner._results import Profile, Protocol
 
 # By a profile's fields, with the factor from ncu's base unit.
 _METRICS = {

@@ -9,8 +9,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tuner._core.results import Protocol, Timing
 from tuner._measure.bench import Bench, Entrant, Fault, Turn
-from tuner._results import Protocol, Timing
 
 _WARM_UP_TURNS = 3  # a rested card runs faster than it can keep up
 

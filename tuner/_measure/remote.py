@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
+from tuner._core.problem import Problem
+from tuner._core.results import Pick, Protocol, Status
 from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
 from tuner._measure.worker import Worker, WorkerDied, WorkerTimedOut
-from tuner._problem import Problem
-from tuner._results import Pick, Protocol, Status
 
 _PREPARE_LIMIT_S = 900
 # A finalist has already run within its limit, and cuBLASLt may have to load code, so these only guard against a hang.

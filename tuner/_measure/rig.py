@@ -7,19 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tuner import __version__
-from tuner._compiler import nvrtc
-from tuner._errors import TunerError, UnsupportedError
+from tuner._core.errors import TunerError, UnsupportedError
+from tuner._core.kernel import dense_symbols
+from tuner._core.problem import Problem
+from tuner._core.results import Pick, Protocol, Status, Toolchain
 from tuner._gpu import context, cublaslt, device, nvml
 from tuner._gpu.driver import DriverError
-from tuner._kernel import dense_symbols
+from tuner._kernels.compiler import nvrtc
 from tuner._measure.arena import Arena
 from tuner._measure.baseline import Library, PickRunner
 from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
 from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.runners import KernelRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
-from tuner._problem import Problem
-from tuner._results import Pick, Protocol, Status, Toolchain
 
 _STATUS_OF_ERROR = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": Status.OUT_OF_BOUNDS,

@@ -2,14 +2,14 @@
 
 import typing
 
+from tuner._core.kernel import Kernel
+from tuner._core.plan import CALL_VALUES, Symbols, evaluate
+from tuner._core.results import Status
 from tuner._gpu.context import Stream
 from tuner._gpu.executor import LoadedPlan
-from tuner._kernel import Kernel
 from tuner._measure.arena import Arena, Guarded
 from tuner._measure.bench import Fault
 from tuner._measure.harness import POISON, Harness, Operands
-from tuner._plan import CALL_VALUES, Symbols, evaluate
-from tuner._results import Status
 
 
 def call_values(operands: Operands, **changes: int) -> list[int]:

@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tuner._core.hardware import ceil_div
 from tuner._gpu.context import Event, Graph, Stream
 from tuner._gpu.nvml import Telemetry
-from tuner._hardware import ceil_div
 from tuner._measure.bench import Turn
 from tuner._measure.harness import Operands
 from tuner._measure.runners import Launcher

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from tuner._formats import FAST, FP8
-from tuner._problem import Problem
+from tuner._core.formats import FAST, FP8
+from tuner._core.problem import Problem
 
 # Half a unit in the last place: at its largest over the value, and among the subnormals.
 _ROUNDING = {

@@ -14,7 +14,7 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
 from tuner._measure.bench import Fault
 
 _START_LIMIT_S = 120

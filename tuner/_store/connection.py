@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
 from tuner._store.schema import APPLICATION_ID, MIGRATIONS
 
 _BUSY_LIMIT_S = 60

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 from sqlite_utils import Database
 
-from tuner._hardware import Gpu
-from tuner._results import Profile, Result
+from tuner._core.hardware import Gpu
+from tuner._core.results import Profile, Result
+from tuner._core.summation import Arithmetic
 from tuner._store import rows
 from tuner._store.connection import transaction
-from tuner._summation import Arithmetic
 
 _KEY = """
 SELECT gpu_id, problem_id, kernels.id AS kernel_id FROM runs, kernels WHERE runs.id = :run AND digest = :digest

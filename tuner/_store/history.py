@@ -2,9 +2,9 @@
 
 from sqlite_utils import Database
 
-from tuner._hardware import Gpu
-from tuner._problem import Problem
-from tuner._results import Status, Trial
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
+from tuner._core.results import Status, Trial
 from tuner._store import rows
 
 _WITH_L2 = "search_id IS NULL AND json_extract(protocol, '$.l2') = :l2"

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from tuner._errors import InputError, TunerError
+from tuner._core.errors import InputError, TunerError
 
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _DESCRIBING_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list")

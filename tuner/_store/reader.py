@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlite_utils import Database
 
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel, Variant
-from tuner._problem import Problem
-from tuner._results import Protocol, Result, SearchSummary, Status, Trial
+from tuner._core.card import Card
+from tuner._core.entry import Entry, Listing
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel, Variant
+from tuner._core.problem import Problem
+from tuner._core.results import Protocol, Result, SearchSummary, Status, Trial
 from tuner._store import rows
 from tuner._store.rows import HARMLESS, LISTED, Row
-from tuner._table import Card, Entry, Listing
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
 Scope: TypeAlias = Mapping[str, Any]

@@ -8,12 +8,12 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel, Resources, Variant
-from tuner._plan import Plan
-from tuner._problem import Problem
-from tuner._results import Baseline, Finalist, Pick, Status, Timing, Toolchain, Trial
-from tuner._summation import Summation
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel, Resources, Variant
+from tuner._core.plan import Plan
+from tuner._core.problem import Problem
+from tuner._core.results import Baseline, Finalist, Pick, Status, Timing, Toolchain, Trial
+from tuner._core.summation import Summation
 
 Row: TypeAlias = Mapping[str, Any]
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._hardware import Gpu
-from tuner._problem import Problem
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
 from tuner._store import rows
 from tuner._store.connection import transaction
 from tuner._store.reader import Reader, Selector

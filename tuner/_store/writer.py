@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._errors import TunerError
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel
-from tuner._problem import Problem
-from tuner._results import Baseline, Protocol, Result, Timing, Toolchain, Trial
+from tuner._core.errors import TunerError
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Baseline, Protocol, Result, Timing, Toolchain, Trial
 from tuner._store import rows
 from tuner._store.connection import transaction
 from tuner._store.reader import Reader, Scope

@@ -3,11 +3,11 @@
 import random
 from typing import Literal, NamedTuple
 
-from tuner._errors import UnsupportedError
+from tuner._core.entry import Entry
+from tuner._core.errors import UnsupportedError
+from tuner._core.results import Pick, Protocol
 from tuner._measure.bench import Bench, Entrant, Fault
 from tuner._measure.race import race
-from tuner._results import Pick, Protocol
-from tuner._table import Entry
 from tuner._tuning.finals import contending_picks
 from tuner._tuning.options import time_limit_s
 from tuner._tuning.progress import Listener, Progress

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._files import data_path
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel, Variant
-from tuner._problem import Problem
+from tuner._core.files import data_path
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel, Variant
+from tuner._core.problem import Problem
 from tuner._store.reader import Reader, Unfinished
 from tuner._tuning.neighbours import Neighbour, read_neighbours
 from tuner._tuning.options import Recipe

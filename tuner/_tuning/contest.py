@@ -4,12 +4,12 @@ import contextlib
 import random
 from collections.abc import Callable, Mapping
 
-from tuner._build.builder import compile_threads
-from tuner._errors import NoKernelError
-from tuner._hardware import Gpu
+from tuner._core.errors import NoKernelError
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
+from tuner._core.results import Pick
+from tuner._kernels.builder import compile_threads
 from tuner._measure.bench import Bench, Setup
-from tuner._problem import Problem
-from tuner._results import Pick
 from tuner._store.writer import Run
 from tuner._tuning.briefing import Briefing
 from tuner._tuning.finals import Finals

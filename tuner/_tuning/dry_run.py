@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from tuner._build.builder import compile_threads
-from tuner._build.pruning import survey
-from tuner._hardware import Gpu
-from tuner._kernel import Kernel
-from tuner._problem import Problem
-from tuner._results import Status
-from tuner._support import require_supported
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Status
+from tuner._core.support import require_supported
+from tuner._kernels.builder import compile_threads
+from tuner._kernels.pruning import survey
 from tuner._tuning.options import Recipe
 from tuner._tuning.pipeline import Pipeline, require_candidates
 from tuner._tuning.progress import Listener, Progress

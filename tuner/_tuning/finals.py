@@ -5,12 +5,12 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner._formats import FP8
-from tuner._kernel import Kernel
+from tuner._core.formats import FP8
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Baseline, Pick, Protocol
 from tuner._measure.bench import Bench, Entrant, Fault
 from tuner._measure.race import Placing, race
-from tuner._problem import Problem
-from tuner._results import Baseline, Pick, Protocol
 from tuner._store.writer import Standing
 from tuner._tuning.journal import Journal
 from tuner._tuning.options import Options

@@ -4,15 +4,15 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from tuner._errors import TunerError
+from tuner._core.errors import TunerError
+from tuner._core.hardware import Gpu
+from tuner._core.results import Result
+from tuner._core.summation import Arithmetic
 from tuner._gpu import device, nvml
-from tuner._hardware import Gpu
 from tuner._measure import numerics, profiler
 from tuner._measure.worker import Worker, WorkerDied
-from tuner._results import Result
 from tuner._store import connection, evidence
 from tuner._store.reader import Reader
-from tuner._summation import Arithmetic
 
 _PROBE_LIMIT_S = 60
 

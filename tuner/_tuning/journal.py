@@ -3,7 +3,7 @@
 import typing
 from collections.abc import Sequence
 
-from tuner._results import Baseline, Result, Trial
+from tuner._core.results import Baseline, Result, Trial
 from tuner._store.writer import Run, Standing, Writer
 
 

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._build.pruning import estimate_config_us, reject_config
-from tuner._errors import TunerError
-from tuner._families import FAMILIES
-from tuner._families.config import Config
-from tuner._formats import SPARSE
-from tuner._hardware import Gpu, Target
-from tuner._kernel import Variant
-from tuner._problem import Problem
-from tuner._results import Trial
-from tuner._search.model import Point, Precedent
+from tuner._core.errors import TunerError
+from tuner._core.formats import SPARSE
+from tuner._core.hardware import Gpu, Target
+from tuner._core.kernel import Variant
+from tuner._core.problem import Problem
+from tuner._core.results import Trial
+from tuner._core.support import why_unsupported
+from tuner._kernels.families import FAMILIES
+from tuner._kernels.families.config import Config
+from tuner._kernels.pruning import estimate_config_us, reject_config
 from tuner._store import connection
 from tuner._store.history import History
-from tuner._support import why_unsupported
+from tuner._tuning.model import Point, Precedent
 
 _NEIGHBOURS = 8
 _TRIALS_EACH = 40

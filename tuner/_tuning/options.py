@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner._build.builder import Builder
-from tuner._compiler.templates import Templates
-from tuner._errors import InputError
-from tuner._families import FAMILIES
-from tuner._hardware import Gpu, Target
-from tuner._results import Protocol
-from tuner._search.space import load_space
+from tuner._core.errors import InputError
+from tuner._core.hardware import Gpu, Target
+from tuner._core.results import Protocol
+from tuner._kernels.builder import Builder
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families import FAMILIES
+from tuner._kernels.space import load_space
 
 DEFAULT_BUDGET_S = 2.5
 

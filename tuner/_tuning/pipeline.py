@@ -4,13 +4,13 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
-from tuner._build.builder import Builder
-from tuner._build.pruning import Candidate, Survey
-from tuner._errors import InputError, NoKernelError, TunerError, UnsupportedError
-from tuner._kernel import Kernel
-from tuner._problem import Problem
-from tuner._results import Status, Trial, describe_counts
-from tuner._search.model import Precedent
+from tuner._core.errors import InputError, NoKernelError, TunerError, UnsupportedError
+from tuner._core.kernel import Kernel
+from tuner._core.problem import Problem
+from tuner._core.results import Status, Trial, describe_counts
+from tuner._kernels.builder import Builder
+from tuner._kernels.pruning import Candidate, Survey
+from tuner._tuning.model import Precedent
 from tuner._tuning.neighbours import point
 
 _ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
@@ -54,7 +54,7 @@ class Pipeline:
         known: Mapping[int, float | None] | None = None,
         precedents: Sequence[Precedent] = (),
     ) -> None:
-        from tuner._search.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
+        from tuner._tuning.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
 
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
         self._study = Study([point(*candidate, problem) for candidate in candidates], seed, known, precedents)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
-from tuner._problem import Problem
-from tuner._results import Trial
+from tuner._core.problem import Problem
+from tuner._core.results import Trial
 
 Phase: TypeAlias = Literal["pruning", "compiling", "baseline", "searching", "heats", "final"]
 

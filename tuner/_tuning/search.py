@@ -7,13 +7,13 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from tuner._build.builder import core_count
-from tuner._build.pruning import survey
-from tuner._errors import NoKernelError
-from tuner._families.config import Config, Reason
-from tuner._kernel import Kernel
+from tuner._core.errors import NoKernelError
+from tuner._core.kernel import Kernel
+from tuner._core.results import Status, Trial
+from tuner._kernels.builder import core_count
+from tuner._kernels.families.config import Config, Reason
+from tuner._kernels.pruning import survey
 from tuner._measure.bench import Bench, Fault
-from tuner._results import Status, Trial
 from tuner._tuning.briefing import Briefing
 from tuner._tuning.journal import Journal
 from tuner._tuning.neighbours import precedents

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tuner._errors import NoKernelError, UnsupportedError
-from tuner._results import Result
+from tuner._core.errors import NoKernelError, UnsupportedError
+from tuner._core.results import Result
 from tuner._tuning.tuner import Tuner
 from tuner._workloads.suite import SuiteRow
 

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._compiler import nvrtc
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
+from tuner._core.results import Pick, Result
+from tuner._core.support import require_supported
 from tuner._gpu import device
-from tuner._hardware import Gpu
+from tuner._kernels.compiler import nvrtc
 from tuner._measure.arena import require_room
 from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
-from tuner._problem import Problem
-from tuner._results import Pick, Result
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.writer import Writer
-from tuner._support import require_supported
 from tuner._tuning.briefing import Briefing, read_briefing
 from tuner._tuning.contest import Contest, make_run, prepare
 from tuner._tuning.finals import Finals
@@ -122,7 +122,7 @@ def open_tuner(
             # After the database, whose faults are the user's to hear of first.
             described = thread.submit(device.describe, device_index)
             if will_search:
-                importlib.import_module("tuner._search.sampler")
+                importlib.import_module("tuner._tuning.sampler")
                 nvrtc.version()
         gpu = described.result()
         device.require_usable(gpu)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from tuner._errors import InputError
-from tuner._hardware import ceil_div
+from tuner._core.errors import InputError
+from tuner._core.hardware import ceil_div
 from tuner._workloads.settings import Settings
 
 

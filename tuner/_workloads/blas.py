@@ -3,8 +3,8 @@
 import operator
 from typing import NamedTuple
 
-from tuner._errors import InputError
-from tuner._problem import MAX_DIMENSION, make_problem
+from tuner._core.errors import InputError
+from tuner._core.problem import MAX_DIMENSION, make_problem
 from tuner._workloads.workload import Use
 
 _STRIDED_NOTE = "Some operands are views with padded strides. They are tuned as dense ones."

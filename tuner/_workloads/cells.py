@@ -2,7 +2,7 @@
 
 import re
 
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 
 _TRUTHS = {
     **dict.fromkeys(("true", "1", "t", "y", "yes", "on"), True),

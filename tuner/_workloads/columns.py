@@ -4,8 +4,8 @@ import functools
 import re
 from collections.abc import Callable
 
-from tuner._errors import InputError
-from tuner._formats import parse_dtype
+from tuner._core.errors import InputError
+from tuner._core.formats import parse_dtype
 from tuner._workloads.cells import parse_calls
 
 DEEPBENCH_FIELDS = ("a_t", "b_t")

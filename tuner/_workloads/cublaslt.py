@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from tuner._errors import InputError
-from tuner._formats import FP8
+from tuner._core.errors import InputError
+from tuner._core.formats import FP8
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.workload import REMEMBERED, Skip, Use

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tuner._errors import InputError
-from tuner._text import MAX_CHARACTERS
+from tuner._core.errors import InputError
+from tuner._core.text import MAX_CHARACTERS
 from tuner._workloads.columns import plain_name
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.sheet import Sheet

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tuner._errors import InputError
-from tuner._formats import DENSE, parse_dtype
-from tuner._problem import Problem, make_problem, parse_dimension
-from tuner._support import why_unsupported
+from tuner._core.errors import InputError
+from tuner._core.formats import DENSE, parse_dtype
+from tuner._core.problem import Problem, make_problem, parse_dimension
+from tuner._core.support import why_unsupported
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
 from tuner._workloads.quantisation import Scheme, read_scheme
 from tuner._workloads.settings import Settings

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuner._errors import InputError
-from tuner._formats import parse_dtype
-from tuner._text import open_text
+from tuner._core.errors import InputError
+from tuner._core.formats import parse_dtype
+from tuner._core.text import open_text
 from tuner._workloads import cublaslt, document, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.lines import Line, LineError, numbered_lines

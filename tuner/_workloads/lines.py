@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator
 from typing import TextIO, TypeAlias
 
-from tuner._errors import InputError
-from tuner._text import MAX_CHARACTERS
+from tuner._core.errors import InputError
+from tuner._core.text import MAX_CHARACTERS
 
 Line: TypeAlias = tuple[int, str]
 

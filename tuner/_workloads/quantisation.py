@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tuner._formats import DENSE, FP8, GROUP_SIZES, QUANTISED, SCALE_BLOCK
+from tuner._core.formats import DENSE, FP8, GROUP_SIZES, QUANTISED, SCALE_BLOCK
 from tuner._workloads.settings import Settings
 
 _BLOCK = [SCALE_BLOCK, SCALE_BLOCK]

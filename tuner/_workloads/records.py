@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tuner._errors import InputError
-from tuner._formats import DENSE, ELEMENT_BYTES, FAST, QUANTISED, parse_dtype, parse_weights
-from tuner._problem import make_problem, parse_dimension, parse_shape
+from tuner._core.errors import InputError
+from tuner._core.formats import DENSE, ELEMENT_BYTES, FAST, QUANTISED, parse_dtype, parse_weights
+from tuner._core.problem import make_problem, parse_dimension, parse_shape
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.cells import digits, parse_calls, parse_truth
 from tuner._workloads.columns import DEEPBENCH_FIELDS

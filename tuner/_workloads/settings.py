@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner._errors import InputError
-from tuner._problem import MAX_DIMENSION
+from tuner._core.errors import InputError
+from tuner._core.problem import MAX_DIMENSION
 
 
 class Settings:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 from tuner._workloads.columns import DEEPBENCH_FIELDS, field_of, plain_name, precedence
 from tuner._workloads.records import read_record
 from tuner._workloads.workload import REMEMBERED, Note, Skip, Use

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tuner._errors import InputError
-from tuner._problem import Problem
+from tuner._core.errors import InputError
+from tuner._core.problem import Problem
 from tuner._workloads.workload import Workload
 
 

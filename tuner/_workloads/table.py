@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 from tuner._workloads.columns import DEEPBENCH_FIELDS, field_of, plain_name
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.sheet import Sheet

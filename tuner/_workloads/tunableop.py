@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
-from tuner._errors import InputError
+from tuner._core.errors import InputError
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.lines import Line, LineError
 from tuner._workloads.workload import REMEMBERED, Skip, Use

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tuner._errors import InputError
-from tuner._problem import Problem, make_problem
+from tuner._core.errors import InputError
+from tuner._core.problem import Problem, make_problem
 
 MAX_PROBLEMS = 10_000
 # A trace repeats itself, so importers keep what they have parsed, and yield the very same `Use` again.

@@ -6,8 +6,8 @@ table = load("bundle/")
 c = table.matmul(a, b)
 """
 
-from tuner._errors import BundleError
-from tuner._table import Lookup
+from tuner._core.errors import BundleError
+from tuner._deploy.lookup import Lookup
 from tuner.runtime._api import Table, load
 from tuner.runtime._weights import PackedWeight, compress, pack, pack_gptq
 

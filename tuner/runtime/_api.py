@@ -10,12 +10,12 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from tuner._bundle.reading import load_bundle
-from tuner._errors import InputError
-from tuner._files import write_user_file
-from tuner._gpu.machine import find_here
-from tuner._problem import Problem, make_problem
-from tuner._table import Index, Lookup
+from tuner._core.errors import InputError
+from tuner._core.files import write_user_file
+from tuner._core.problem import Problem, make_problem
+from tuner._deploy.bundle.reading import load_bundle
+from tuner._deploy.lookup import Index, Lookup
+from tuner._deploy.machine import find_here
 from tuner.runtime import _arrays
 from tuner.runtime._dispatch import Dispatcher
 from tuner.runtime._weights import PackedWeight

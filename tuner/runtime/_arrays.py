@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 from tuner.runtime._dispatch import BEFORE_BIAS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 

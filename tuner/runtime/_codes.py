@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from tuner._formats import ELEMENT_BYTES, SPARSE
-from tuner._packing import HEADER_BYTES, USUAL_POSITIONS, Packing
+from tuner._core.formats import ELEMENT_BYTES, SPARSE
+from tuner._core.packing import HEADER_BYTES, USUAL_POSITIONS, Packing
 
 FLOATS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # A weight is converted this many elements at a time, which keeps the temporary tensors to about 100 MB.

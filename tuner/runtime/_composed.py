@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from tuner._formats import FAST, SCALE_BLOCK
-from tuner._problem import Problem
+from tuner._core.formats import FAST, SCALE_BLOCK
+from tuner._core.problem import Problem
 from tuner.runtime._codes import unpack
 from tuner.runtime._experts import by_expert
 from tuner.runtime._request import Request, operand_dtype

@@ -10,14 +10,17 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tuner._gpu import context, cublaslt, device, machine
+from tuner._core.card import Card
+from tuner._core.entry import Entry
+from tuner._core.kernel import dense_symbols
+from tuner._core.plan import EXTRAS, STRIDES, Plan, Symbols, evaluate
+from tuner._core.problem import Problem
+from tuner._core.support import why_unsupported
+from tuner._deploy import machine
+from tuner._deploy.lookup import Index
+from tuner._gpu import context, cublaslt, device
 from tuner._gpu.driver import DriverError, libcuda
 from tuner._gpu.executor import BoundPlan, LoadedPlan
-from tuner._kernel import dense_symbols
-from tuner._plan import EXTRAS, STRIDES, Plan, Symbols, evaluate
-from tuner._problem import Problem
-from tuner._support import why_unsupported
-from tuner._table import Card, Entry, Index
 from tuner.runtime._operands import ALIGNMENT, Matrix
 
 _MAX_ROUTES = 4096

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tuner._problem import Problem
+from tuner._core.problem import Problem
 from tuner.runtime._request import Request
 from tuner.runtime._tensors import has_memory
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuner._plan import ADDRESSES, CALL_VALUES, STRIDES, float_bits
-from tuner._problem import Problem
+from tuner._core.plan import ADDRESSES, CALL_VALUES, STRIDES, float_bits
+from tuner._core.problem import Problem
 from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tuner._formats import GROUP_SIZES
+from tuner._core.formats import GROUP_SIZES
 from tuner.runtime._codes import split_fields
 from tuner.runtime._packer import first_place, require_tensors
 

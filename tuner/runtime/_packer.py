@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from tuner._formats import GROUP_SIZES, SPARSE
-from tuner._packing import BF16_SCALES, USUAL_POSITIONS, Packing
+from tuner._core.formats import GROUP_SIZES, SPARSE
+from tuner._core.packing import BF16_SCALES, USUAL_POSITIONS, Packing
 from tuner.runtime._codes import FLOATS, blank, encode_codes, join_fields, parts_of, row_blocks
+from tuner.runtime._packable import require_kernel
 from tuner.runtime._request import DTYPES, dtype_named
-from tuner.runtime._weights import require_kernel
 
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
 _FP16_SCALES = 2.0**-24, 65504

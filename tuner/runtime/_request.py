@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuner._errors import InputError
-from tuner._formats import ACTIVATIONS, FP8, SCALE_BLOCK, parse_dtype
-from tuner._packing import Packing
-from tuner._problem import Problem, make_problem
-from tuner._support import why_unsupported
+from tuner._core.errors import InputError
+from tuner._core.formats import ACTIVATIONS, FP8, SCALE_BLOCK, parse_dtype
+from tuner._core.packing import Packing
+from tuner._core.problem import Problem, make_problem
+from tuner._core.support import why_unsupported
 
 DTYPES = {
     torch.bfloat16: "bf16",

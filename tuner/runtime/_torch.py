@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tuner._problem import make_problem
+from tuner._core.problem import make_problem
 from tuner.runtime._dispatch import BEFORE_BIAS, DISPATCHERS, Dispatcher, Route
 from tuner.runtime._fused import gemm
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape

@@ -1,11 +1,14 @@
 """Packed weights, and the functions that make them. They need PyTorch, which is imported only when one is called."""
 
+import sys
 from typing import Any
 
-from tuner._errors import InputError
-from tuner._packing import HEADER_BYTES, Packing
-from tuner._problem import make_problem
-from tuner._support import why_unsupported
+from tuner._core.errors import InputError
+from tuner._core.packing import HEADER_BYTES, Packing
+from tuner.runtime._packable import require_kernel
+
+# Pickles of a PackedWeight that earlier releases made look for Packing under this name.
+sys.modules["tuner._packing"] = sys.modules[Packing.__module__]
 
 
 class PackedWeight:
@@ -56,18 +59,13 @@ class PackedWeight:
 
         return unpack(self._data, self._packing)
 
+    def __reduce__(self) -> tuple[type["PackedWeight"], tuple[Any]]:
+        """A pickle holds the bytes alone, so it names nothing that a later release might move."""
+        return PackedWeight, (self._data,)
+
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         return f"PackedWeight({list(self.shape)}, {options}, device={str(self._data.device)!r})"
-
-
-def require_kernel(packing: Packing) -> None:
-    if not (packing.n and packing.k):
-        raise ValueError(f"The weight is [{packing.n}, {packing.k}]. An empty one cannot be packed.")
-    form = {"weights": packing.weights, "group_size": packing.group_size, "zero_points": packing.zero_points}
-    problem = make_problem((1, packing.n, packing.k), packing.dtype, **form)  # type: ignore[arg-type]
-    if reason := why_unsupported(problem) or (problem.packing != packing and "Its header is damaged. Pack it again."):
-        raise ValueError(reason)
 
 
 def pack(

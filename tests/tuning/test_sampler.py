@@ -1,0 +1,93 @@
+import itertools
+import math
+from collections import deque
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tuner._tuning import sampler
+from tuner._tuning.model import Point, Precedent
+from tuner._tuning.sampler import Study
+
+POINTS = [
+    Point(
+        family, {"bm": bm, "stages": stages, "swizzle": swizzle}, frozenset({"bm"}), 10 + bm / 100 + 5 * (family == "b")
+    )
+    for family, bm, stages, swizzle in itertools.product("ab", (16, 32, 64, 128, 256), range(2, 10), ("x", "y", "z"))
+]
+
+
+def time_us(index):
+    """Best where the estimates do not expect it: family a, bm 128, 6 stages, swizzle y."""
+    point = POINTS[index]
+    knobs = point.knobs
+    slowness = (
+        0.1 * abs(math.log2(knobs["bm"] / 128)) + 0.03 * abs(knobs["stages"] - 6) + 0.04 * (knobs["swizzle"] != "y")
+    )
+    return 10 * (1 + slowness) * (1.5 if point.family == "b" else 1)
+
+
+def search(points, seed, count, ahead=1, known=None, measure=time_us):
+    study, waiting, order = Study(points, seed, known), deque(), []
+    while study.remaining and len(order) < count:
+        order.append(study.ask())
+        waiting.append(order[-1])
+        if len(waiting) >= ahead:
+            study.tell(waiting[0], measure(waiting.popleft()))
+    return order
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 60), st.integers(0, 2**63 - 1), st.integers(1, 20), st.sets(st.integers(0, 59)))
+def test_every_candidate_is_proposed_exactly_once(size, seed, ahead, failing):
+    order = search(POINTS[:size], seed, 999, ahead, measure=lambda index: None if index in failing else time_us(index))
+    assert sorted(order) == list(range(size))
+
+
+def test_candidates_outside_the_modelled_pool_are_reached_too(monkeypatch):
+    monkeypatch.setattr(sampler, "_POOL", 10)
+    assert sorted(search(POINTS, 0, 999, 4)) == list(range(len(POINTS)))
+
+
+def test_the_seed_decides_the_order():
+    assert search(POINTS, 1, 30, 8) == search(POINTS, 1, 30, 8) != search(POINTS, 2, 30, 8)
+
+
+def test_each_family_is_tried_at_the_start():
+    assert [POINTS[index].family for index in search(POINTS, 0, 2)] == ["a", "b"]
+
+
+def test_what_an_interrupted_search_tried_is_not_proposed_again():
+    known = {index: time_us(index) for index in range(0, 240, 3)} | {1: None}
+    assert set(search(POINTS, 0, 999, 4, known)) == set(range(240)) - set(known)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_times_lead_the_search_where_the_estimates_do_not(seed):
+    assert min(map(time_us, search(POINTS, seed, 30, ahead=4))) == 10
+
+
+def precedent(distance, indices, measure=time_us):
+    """Of a problem that takes seven times as long."""
+    points = [POINTS[index]._replace(estimate_us=7 * POINTS[index].estimate_us) for index in indices]
+    return Precedent([distance], points, [7 * measure(index) for index in indices])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_precedent_that_never_tried_the_best_still_points_to_it(seed):
+    others = [index for index in range(seed, 240, 7) if time_us(index) > 10.5]
+    informed, blind = (Study(POINTS, seed, None, known) for known in ([precedent(0.2, others)], []))
+    bests = [min(time_us(study.ask()) for _ in range(6)) for study in (informed, blind)]
+    assert bests[0] < min(10.5, bests[1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_misleading_precedent_is_outgrown_and_nothing_is_proposed_twice(seed):
+    wrong = precedent(0.5, range(0, 240, 7), lambda index: 200 / time_us(index))
+    study, order = Study(POINTS, seed, None, [wrong, wrong]), []
+    while study.remaining:
+        order.append(study.ask())
+        study.tell(order[-1], time_us(order[-1]))
+    assert sorted(order) == list(range(240))
+    assert min(map(time_us, order[:40])) == 10

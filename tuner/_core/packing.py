@@ -1,0 +1,104 @@
+"""Where things lie in a packed weight. docs/serving.md describes the format, and a released version never changes."""
+
+import struct
+from dataclasses import dataclass
+
+from tuner._core.errors import InputError
+from tuner._core.formats import SPARSE
+
+VERSION = 1
+MAGIC = b"GEMMPACK"
+HEADER_BYTES = 256
+# A line of the side table is padded to a multiple of this many rows of the weight, which is 16 bytes.
+SIDE_ROWS = 8
+# The K that one word of a 2:4 weight's positions covers, and what each word is XORed with, so that zeros are valid.
+SPARSE_SPAN = 16
+USUAL_POSITIONS = 0x4444
+# Kernels widen to bf16 this many powers of two too small, and make that up in the sum. It limits the scales' range.
+BF16_SHORTFALL = 32
+BF16_SCALES = 2.0**-64, 2.0**24
+
+# The header numbers them as gemm_tuner.h does.
+_DTYPES = {"bf16": 0, "fp16": 1, "e4m3": 2, "int8": 4}
+_WEIGHTS = {"int4": 1, "int8": 2, "e4m3": 3, SPARSE: 4}
+_HEADER = struct.Struct("<8s7I")
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A header, then N rows of codes, then the side table: 16-bit words, one for each row in each line.
+
+    `dtype` is the activations'. A group has a line of scales and perhaps one of zero points. A 2:4 weight's codes are
+    the values that it keeps, and its lines say where those belong.
+    """
+
+    n: int
+    k: int
+    dtype: str
+    weights: str
+    group_size: int
+    zero_points: bool
+
+    @property
+    def code_bits(self) -> int:
+        """For each element of K."""
+        return 4 if self.weights == "int4" else 8
+
+    @property
+    def span(self) -> int:
+        """The K that a line of the side table covers."""
+        return SPARSE_SPAN if self.weights == SPARSE else self.group_size
+
+    @property
+    def lines_per_span(self) -> int:
+        return 1 + self.zero_points
+
+    @property
+    def scale_dtype(self) -> str:
+        return "bf16" if self.dtype == "bf16" else "fp16"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.k * self.code_bits // 8
+
+    @property
+    def side_at(self) -> int:
+        return HEADER_BYTES + self.n * self.row_bytes
+
+    @property
+    def side_shape(self) -> tuple[int, int]:
+        return self.k // self.span * self.lines_per_span, self.n + -self.n % SIDE_ROWS
+
+    @property
+    def size_bytes(self) -> int:
+        lines, pitch = self.side_shape
+        return self.side_at + 2 * lines * pitch
+
+    @property
+    def spelling(self) -> str:
+        """For where only a string can go."""
+        return f"{self.n} {self.k} {self.dtype} {self.weights} {self.group_size} {self.zero_points:d}"
+
+    @staticmethod
+    def from_spelling(text: str) -> "Packing":
+        n, k, dtype, weights, group_size, zero_points = text.split()
+        return Packing(int(n), int(k), dtype, weights, int(group_size), zero_points == "1")
+
+    def header(self) -> bytes:
+        kinds = _DTYPES[self.dtype], _WEIGHTS[self.weights], self.group_size, self.zero_points
+        return _HEADER.pack(MAGIC, VERSION, self.n, self.k, *kinds).ljust(HEADER_BYTES, b"\0")
+
+    @staticmethod
+    def from_header(header: bytes) -> "Packing":
+        if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
+            raise InputError("These bytes are not a packed weight: they lack its header. Make one with pack.")
+        _, version, n, k, dtype, weights, group_size, zero_points = _HEADER.unpack_from(header)
+        if version != VERSION:
+            raise InputError(
+                f"This weight was packed in format version {version}, and this gemm-tuner reads version {VERSION}. "
+                "Upgrade gemm-tuner, or pack the weight again."
+            )
+        dtypes, kinds = ({number: name for name, number in names.items()} for names in (_DTYPES, _WEIGHTS))
+        if dtype not in dtypes or weights not in kinds or zero_points > 1:
+            raise InputError("This packed weight's header is damaged. Pack the weight again.")
+        return Packing(n, k, dtypes[dtype], kinds[weights], group_size, bool(zero_points))

@@ -1,0 +1,190 @@
+"""What tuning finds out: trials, timings and the result for a problem."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from tuner._core.formats import FP8
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Resources, Variant
+from tuner._core.problem import Problem
+
+# Two times that differ by less than this cannot be told apart.
+TIE = 0.02
+
+
+class Status(StrEnum):
+    OK = "ok"
+    PRUNED = "pruned"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    NO_OUTPUT = "no_output"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    TRAPPED = "trapped"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Status.OK, Status.PRUNED)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate's fate. `detail` is the reason if it was pruned, and the symptom if it failed."""
+
+    variant: Variant
+    status: Status
+    detail: str = ""
+    resources: Resources | None = None
+    time_us: float | None = None
+    error: float | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How the reported times are taken."""
+
+    l2: str = "cold"
+    rounds: int = 7
+    settle_ms: float = 60
+    measure_ms: float = 60
+    rotation_bytes: int = 2 << 30
+    max_operand_sets: int = 256
+    cublaslt_workspace_bytes: int = 64 << 20
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    driver_version: str
+    nvrtc_version: str
+    cublaslt_version: str | None
+    tuner_version: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median of a race's rounds. `spread` is their range over that median."""
+
+    time_us: float
+    spread: float
+    sm_clock_mhz: int | None
+    throttle_reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One of the algorithms that cuBLASLt's heuristic offers; `rank` 0 is its first choice.
+
+    With `separate_pass` cuBLASLt does only part of the problem, and an elementwise kernel does the rest.
+    """
+
+    rank: int
+    algorithm: bytes
+    workspace_bytes: int
+    separate_pass: bool = False
+
+    def is_deployable(self, problem: Problem) -> bool:
+        """Whether one call of the library does all that our kernel does. It keeps no running maximum for fp8."""
+        return not (self.separate_pass or problem.out_dtype in FP8 or problem.is_packed or problem.experts)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """For an fp8 output, `conversion_us` is the time of a kernel that only converts to it."""
+
+    pick: Pick
+    timing: Timing
+    conversion_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """`error` is the norm of the output's error over the norm of the reference."""
+
+    variant: Variant
+    resources: Resources
+    nvrtc_version: str
+    digest: str
+    timing: Timing
+    error: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One launch's hardware counters. Shares run from 0 to 1, and a counter that the card lacks is None."""
+
+    ncu_version: str
+    driver_version: str
+    time_us: float | None
+    tensor_pipe: float | None
+    occupancy: float | None
+    dram_share: float | None
+    dram_gbps: float | None
+    l2_share: float | None
+    l2_gbps: float | None
+    bank_conflicts: float | None
+    shared_wavefronts: float | None
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    """`pruned` counts both steps of pruning by reason; `trials` counts compiled candidates by status."""
+
+    run_id: int
+    pruned: Mapping[str, int]
+    trials: Mapping[str, int]
+    runners_up: tuple[Finalist, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Our best kernel beside cuBLASLt, from one race, and the search that found that kernel."""
+
+    gpu: Gpu
+    problem: Problem
+    best: Finalist
+    baseline: Baseline | None
+    toolchain: Toolchain
+    protocol: Protocol
+    operand_sets: int
+    measured_at: str
+    run_id: int
+    search: SearchSummary
+
+    @property
+    def speedup(self) -> float | None:
+        return self.baseline.timing.time_us / self.best.timing.time_us if self.baseline else None
+
+    @property
+    def baseline_kind(self) -> str | None:
+        """What the baseline's time is of."""
+        if self.baseline is None:
+            return None
+        stand_in = " even batch" if self.problem.experts else " dense" * self.problem.is_packed
+        return f"cublaslt{stand_in}{'+elementwise' * self.baseline.pick.separate_pass}"
+
+    @property
+    def baseline_marks(self) -> str:
+        """For tables: ~ if cuBLASLt ran a stand-in for the problem, and + if another kernel followed it."""
+        stand_in = self.problem.is_packed or self.problem.experts > 0
+        return "~ " * stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
+
+    @property
+    def backend(self) -> Literal["kernel", "cublaslt"]:
+        """Which to deploy: cuBLASLt wherever it was the faster, by however little, and can stand in."""
+        deployable = self.baseline and self.baseline.pick.is_deployable(self.problem)
+        return "cublaslt" if deployable and self.speedup and self.speedup < 1 else "kernel"
+
+    def tflops(self, timing: Timing) -> float:
+        return self.problem.flops / timing.time_us / 1e6
+
+    def gbps(self, timing: Timing) -> float:
+        return self.problem.moved_bytes / timing.time_us / 1e3
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())

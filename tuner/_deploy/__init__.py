@@ -1,0 +1,1 @@
+"""What runs a result in production: the lookup rule, bundles and the C header."""

@@ -1,0 +1,1 @@
+"""Describes results and the machine to people: explanations, the report, tables and the doctor."""

@@ -1,0 +1,45 @@
+"""Two sets of winners side by side."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, NamedTuple
+
+from tuner._core.results import Result
+
+Verdict = Literal["regressed", "improved", "same", "added", "removed", "incomparable"]
+
+
+class Change(NamedTuple):
+    verdict: Verdict
+    old: Result | None
+    new: Result | None
+
+    @property
+    def either(self) -> Result:
+        result = self.new or self.old
+        assert result
+        return result
+
+    @property
+    def ratio(self) -> float | None:
+        """Of the new time to the old."""
+        if self.old and self.new and self.verdict != "incomparable":
+            return self.new.best.timing.time_us / self.old.best.timing.time_us
+        return None
+
+
+def compare(
+    old: Sequence[Result], new: Sequence[Result], key: Callable[[Result], Hashable], threshold: float
+) -> list[Change]:
+    """The worst first. A warm time and a cold one are incomparable."""
+    before, after = ({key(result): result for result in side} for side in (old, new))
+    changes = [_change(before.get(name), after.get(name), threshold) for name in before | after]
+    return sorted(changes, key=lambda change: -(change.ratio or 0))
+
+
+def _change(old: Result | None, new: Result | None, threshold: float) -> Change:
+    if old is None or new is None:
+        return Change("added" if new else "removed", old, new)
+    if old.protocol.l2 != new.protocol.l2:
+        return Change("incomparable", old, new)
+    ratio = new.best.timing.time_us / old.best.timing.time_us
+    return Change("regressed" if ratio > 1 + threshold else "improved" if ratio < 1 - threshold else "same", old, new)

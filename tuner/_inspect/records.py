@@ -1,0 +1,76 @@
+"""A result as flat, JSON-ready data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tuner._core.problem import Problem
+from tuner._core.results import Finalist, Result
+from tuner._kernels.compiler import nvrtc
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families import FAMILIES
+
+
+def is_stale(result: Result, templates: Templates) -> bool | None:
+    """Whether compiling the winner today could give another kernel, or None if there is no NVRTC to compile it.
+
+    A stale one still runs.
+    """
+    variant = result.best.variant
+    return is_outdated(variant.family, variant.template_hash, result.best.nvrtc_version, templates)
+
+
+def is_outdated(family: str, template_hash: str, nvrtc_version: str, templates: Templates) -> bool | None:
+    if (installed := nvrtc.installed_version()) is None:
+        return None
+    return family not in FAMILIES or template_hash != templates.hash(family) or nvrtc_version != installed
+
+
+def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:
+    return {
+        "family": finalist.variant.family,
+        "config": finalist.variant.config,
+        "time_us": finalist.timing.time_us,
+        "tflops": result.tflops(finalist.timing),
+        "gbps": result.gbps(finalist.timing),
+        **vars(finalist.resources),
+        "error": finalist.error,
+        "spread": finalist.timing.spread,
+        "sm_clock_mhz": finalist.timing.sm_clock_mhz,
+        "throttle_reasons": list(finalist.timing.throttle_reasons),
+    }
+
+
+def result_record(result: Result) -> dict[str, Any]:
+    """Depends on the database alone, so the same database always gives the same record."""
+    return {
+        "gpu": result.gpu.name,
+        "arch": result.gpu.arch,
+        "sm_count": result.gpu.sm_count,
+        **vars(result.problem),
+        **finalist_record(result, result.best),
+        "cublaslt_us": result.baseline.timing.time_us if result.baseline else None,
+        "cublaslt_spread": result.baseline.timing.spread if result.baseline else None,
+        "baseline": result.baseline_kind,
+        "conversion_us": result.baseline and result.baseline.conversion_us,
+        "speedup": result.speedup,
+        "backend": result.backend,
+        "l2": result.protocol.l2,
+        "measured_at": result.measured_at,
+        **vars(result.toolchain),
+        "nvrtc_version": result.best.nvrtc_version,
+        "template_hash": result.best.variant.template_hash,
+    }
+
+
+def unmeasured_record(gpu: str, problem: Problem) -> dict[str, Any]:
+    figures = dict.fromkeys(("family", "config", "time_us", "tflops", "cublaslt_us", "speedup"))
+    return {"gpu": gpu, **asdict(problem), **figures}
+
+
+def detailed_record(result: Result) -> dict[str, Any]:
+    return result_record(result) | {
+        "protocol": asdict(result.protocol) | {"operand_sets": result.operand_sets},
+        "pruned": dict(result.search.pruned),
+        "trials": dict(result.search.trials),
+        "runners_up": [finalist_record(result, finalist) for finalist in result.search.runners_up],
+    }

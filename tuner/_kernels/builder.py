@@ -1,0 +1,65 @@
+"""Turns configs into kernels, on all cores."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tuner._core.hardware import Target
+from tuner._core.kernel import Kernel, Resources, Variant
+from tuner._core.problem import Problem
+from tuner._core.results import Status, Trial
+from tuner._kernels.compiler import nvrtc
+from tuner._kernels.compiler.cache import compile_cached
+from tuner._kernels.compiler.report import parse_report
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families.config import Config
+from tuner._kernels.pruning import reject_compiled
+
+
+@dataclass(frozen=True)
+class Builder:
+    templates: Templates
+    target: Target
+
+    def variant(self, config: Config) -> Variant:
+        return Variant(config.family, config.knobs, self.templates.hash(config.family))
+
+    def build(self, config: Config, problem: Problem) -> Kernel | Trial:
+        """The kernel, or the record of why there is none."""
+        variant, footprint = self.variant(config), config.footprint(problem)
+        source = self.templates.render(config.family, config.constants(problem))
+        options = nvrtc.options_for(self.target.gpu.arch)
+        plan = config.plan(problem, self.target.gpu)
+        try:
+            compiled = compile_cached(source, options)
+            report = parse_report(compiled.log, "gemm")
+        except nvrtc.CompileError as error:
+            return Trial(variant, Status.COMPILE_ERROR, str(error))
+        resources = Resources(report.registers, footprint.shared_bytes + report.static_shared_bytes, report.spill_bytes)
+        if reason := reject_compiled(report, footprint, self.target):
+            return Trial(variant, Status.PRUNED, reason.value, resources)
+        summation = config.summation(problem)
+        return Kernel(variant, resources, nvrtc.version(), source, options, compiled.cubin, plan, summation)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+@contextlib.contextmanager
+def compile_threads() -> Iterator[ThreadPoolExecutor]:
+    """On leaving, queued compilations are dropped and running ones finish unwatched, into the cache."""
+    pool = ThreadPoolExecutor(core_count(), "nvrtc", initializer=_yield_to_timing)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _yield_to_timing() -> None:
+    """Every core is compiling, yet the thread that feeds the GPU must run the moment it can."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)

@@ -1,0 +1,46 @@
+"""What the shared pieces of the templates know about a problem."""
+
+from tuner._core.kernel import Knob
+from tuner._core.packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
+from tuner._core.problem import Problem
+from tuner._kernels.families.launch import vector
+
+_PTX_TYPES = {"fp16": "f16", "fp32": "f32", "int8": "s8", "int32": "s32"}
+
+
+def problem_constants(problem: Problem) -> dict[str, Knob]:
+    types = {"in_type": problem.dtype, "out_type": problem.out_dtype, "side_type": problem.side_dtype}
+    types["sum_type"] = "int32" if (problem.dtype, problem.is_packed) == ("int8", False) else "fp32"
+    flags = {
+        **{term: term in problem.terms for term in ("alpha", "beta", "bias")},
+        "fused": problem.is_fused,
+        "batched": problem.batch > 1,
+        "packed": problem.is_packed,
+        "widens": False,
+        "promotes": problem.promotes,
+        "a_mn_major": problem.a_mn_major,
+        "b_mn_major": problem.b_mn_major,
+    }
+    return {
+        **{name: _PTX_TYPES.get(dtype, dtype) for name, dtype in types.items()},
+        **{name: int(flag) for name, flag in flags.items()},
+        "element_bytes": problem.element_bytes,
+        "out_bytes": problem.out_bytes,
+        "c_vector": vector(problem.out_n, problem.out_bytes),
+        "scaling": problem.scaling,
+        "activation": problem.activation or "none",
+        "experts": problem.experts,
+        **(_packing_constants(problem) if problem.is_packed else {}),
+    }
+
+
+def _packing_constants(problem: Problem) -> dict[str, Knob]:
+    return {
+        "weights": problem.weights,
+        "code_bits": problem.packing.code_bits,
+        "span": problem.packing.span,
+        "zero_points": int(problem.zero_points),
+        "shortfall": BF16_SHORTFALL if problem.is_quantised and problem.dtype == "bf16" else 0,
+        "header_bytes": HEADER_BYTES,
+        "usual_positions": USUAL_POSITIONS,
+    }

@@ -1,0 +1,69 @@
+"""The rules of a packed weight on wgmma's 64-row side. common/packed_tile.cuh is the other half."""
+
+from tuner._core.formats import SPARSE
+from tuner._core.hardware import ceil_div
+from tuner._core.packing import HEADER_BYTES, SIDE_ROWS
+from tuner._core.plan import Expr, TensorMap
+from tuner._core.problem import Problem
+from tuner._kernels.families.launch import MAX_BOX
+
+CODES: Expr = "add", "b", HEADER_BYTES
+_LEAST_BATCH_K = 32
+_EXPOSED_CYCLES = 4  # of a slab's widening, even beside the widest products
+
+
+def shrink(problem: Problem) -> int:
+    """How many times narrower a row of codes is than one of A."""
+    return 8 * problem.element_bytes // problem.packing.code_bits
+
+
+def side_lines(problem: Problem, bk: int) -> int:
+    return ceil_div(bk, problem.packing.span) * problem.packing.lines_per_span
+
+
+def side_map(problem: Problem, rows: int, bk: int) -> TensorMap:
+    """A gated tile's lines have its gate rows, then its up rows."""
+    packing = problem.packing
+    address: Expr = "add", CODES, ("mul", "n", ("div", "k", 8 // packing.code_bits))
+    pitch: Expr = "mul", ("ceil_div", "n", SIDE_ROWS), SIDE_ROWS
+    lines: Expr = "mul", ("div", "k", packing.span), packing.lines_per_span
+    line_bytes: Expr = "mul", pitch, 2
+    if problem.is_gated:
+        box = rows // 2, 2, side_lines(problem, bk)
+        return TensorMap("bf16", address, (("div", "n", 2), 2, lines), ("n", line_bytes), box, 0)
+    return TensorMap("bf16", address, (pitch, lines), (line_bytes,), (rows, side_lines(problem, bk)), 0)
+
+
+def fits(problem: Problem, rows: int, bk: int, a_width_bytes: int) -> bool:
+    """A stage is an even number of batches, and whole groups or a whole part of one. Promoted sums need whole ones."""
+    span = problem.packing.span
+    whole_groups = bk % span == 0 or (span % bk == 0 and not problem.promotes)
+    # A sparse instruction reads 64 bytes of each row of A.
+    wide_enough = problem.weights != SPARSE or a_width_bytes >= 64
+    return rows <= MAX_BOX and bk % (2 * _LEAST_BATCH_K) == 0 and whole_groups and wide_enough
+
+
+def batch_k(bk: int, sums: int) -> int:
+    """The K that is widened at a time, where a thread has this many sums. Longer batches have fewer waits."""
+    return 2 * _LEAST_BATCH_K if bk % (4 * _LEAST_BATCH_K) == 0 and sums <= 64 else _LEAST_BATCH_K
+
+
+def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
+    """For the operands that pass through them."""
+    if problem.weights == SPARSE:
+        return 4 * slabs
+    if problem.promotes:
+        return problem.group_size // 8 * (1 + (bk * slabs > problem.group_size)) + 8
+    return slabs * (batch_k(bk, slabs * columns // 2) // 2 + 6)
+
+
+def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, warpgroups: int) -> float:
+    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the widening.
+
+    The fewer `warpgroups` share an SM, the less of their latency is hidden.
+    """
+    if problem.weights == SPARSE:
+        return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
+    one_instruction = problem.dtype == "bf16" and not problem.zero_points
+    widening = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
+    return slabs * max(columns / 2 + _EXPOSED_CYCLES, widening + 11 / warpgroups**2)

@@ -1,0 +1,331 @@
+"""The `wgmma` family: persistent, warp-specialised Hopper kernels fed by TMA."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import ClassVar
+
+from tuner._core.formats import SCALE_BLOCK
+from tuner._core.hardware import Gpu, ceil_div, register_allowance
+from tuner._core.kernel import Knob
+from tuner._core.plan import Expr, Plan, Precondition, Scalar
+from tuner._core.problem import Problem
+from tuner._core.summation import Summation
+from tuner._kernels.families import hopper, packed
+from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
+from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
+from tuner._kernels.families.launch import (
+    CHUNK_BYTES,
+    MAX_COUNT,
+    OUTPUT,
+    SIZES,
+    STEP_BYTES,
+    make_plan,
+    step,
+    tile_count,
+)
+from tuner._kernels.families.repack import LINE_BYTES, Repack, repack_for
+from tuner._kernels.families.schedule import (
+    SPLITS,
+    Load,
+    busiest,
+    expert_table_bytes,
+    make_schedule,
+    partial_slots,
+    tile_rows,
+)
+from tuner._kernels.families.staging import Staging
+from tuner._kernels.families.widening import Widening
+
+_TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that make a tile, by its rows
+# setmaxnreg's budgets for the producer and each consumer. Their sum must not pass what the block starts with.
+_REGISTER_BUDGETS = {2: (40, 232), 3: (32, 160)}
+_OVERHEAD_REGISTERS = 26
+_DEFERRING_REGISTERS = 14
+_HAND_STORE_REGISTERS = 16
+_STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
+_TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3, "relu": 2, "gelu": 16, "silu": 16, "gated_silu": 8}
+_PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
+
+
+@dataclass(frozen=True)
+class Wgmma(Config):
+    bm: int
+    bn: int
+    bk: int = 64
+    stages: int = 4
+    unroll: int = 1
+    swizzle: str = "128B"
+    raster: int = 8
+    cluster_m: int = 1
+    cluster_n: int = 1
+    store_buffers: int = 2
+    swap: int = 0
+    overlap: str = "none"
+    split_k: str = "none"
+    align: int = CHUNK_BYTES // 2
+    evict_first: str = "none"
+
+    family = "wgmma"
+    tiling = frozenset({"bm", "bn", "cluster_m", "cluster_n", "swap", "overlap", "split_k"})
+    trades_registers = True
+    domains: ClassVar[Domains] = {
+        "bm": range(1, 513),
+        "bn": range(1, 513),
+        "bk": range(1, 257),
+        "stages": range(2, 33),
+        "unroll": range(1, 9),
+        "swizzle": tuple(hopper.SWIZZLE_BYTES),
+        "raster": range(1, 257),
+        "cluster_m": range(1, 5),
+        "cluster_n": range(1, 5),
+        "store_buffers": range(9),
+        "swap": (0, 1),
+        "overlap": ("none", "defer", "pingpong"),
+        "split_k": SPLITS,
+        "align": (CHUNK_BYTES // 2, LINE_BYTES // 2),
+        "evict_first": ("none", "a", "b"),
+    }
+
+    unsuited = staticmethod(hopper.unsuited)
+
+    @property
+    def _result(self) -> tuple[int, int]:
+        """The tile as the tensor cores see it: rows in slabs of 64, and wgmma's N."""
+        return (self.bn, self.bm) if self.swap else (self.bm, self.bn)
+
+    @property
+    def _cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def _team(self) -> int:
+        return 1 if self.overlap == "pingpong" else _TEAMS[self._result[0]]
+
+    @property
+    def _slabs(self) -> int:
+        """For each warpgroup."""
+        return self._result[0] // 64 // self._team
+
+    @property
+    def _consumers(self) -> int:
+        return 2 if self.overlap == "pingpong" else self._team
+
+    @property
+    def _threads(self) -> int:
+        return 128 * (self._consumers + 1)
+
+    def _registers(self, problem: Problem | None = None) -> int:
+        """Without a problem, for the one that needs fewest."""
+        columns = self._result[1]
+        accumulators = self.bm * self.bn // (128 * self._team)
+        deferred = accumulators // 2 + _DEFERRING_REGISTERS if self.overlap == "defer" else 0
+        if problem is None:
+            return accumulators + deferred + _OVERHEAD_REGISTERS
+        deferred += accumulators // 2 if deferred and problem.out_bytes == 4 and not problem.is_gated else 0
+        finishing = 0 if deferred and problem.out_bytes < 4 else _finishing_registers(problem)
+        looping = hopper.loop_registers(problem, self._slabs, columns, self.swap, self.bk)
+        return accumulators + deferred + max(looping, finishing) + _OVERHEAD_REGISTERS
+
+    def _budgets(self, problem: Problem | None = None) -> tuple[int, int]:
+        """Zeros where an even share leaves room to spare."""
+        spare = 36 if problem and problem.epilogue != "none" else 20
+        if self._registers(problem) + spare <= register_allowance(self._threads):
+            return 0, 0
+        return _REGISTER_BUDGETS.get(self._consumers, (0, 0))
+
+    def _spare_registers(self, problem: Problem | None = None) -> int:
+        return (self._budgets(problem)[1] or register_allowance(self._threads)) - self._registers(problem)
+
+    def _staging(self, problem: Problem) -> Staging:
+        return Staging(problem, self._result[1], self.swap, self.store_buffers)
+
+    def _repack(self, problem: Problem) -> Repack:
+        """Only the 64-row side can come from registers, so without `swap` a packed weight is widened beforehand."""
+        return Widening(problem, "b") if problem.is_packed and not self.swap else repack_for(problem, 2 * self.align)
+
+    def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
+        problem = self._repack(problem).seen
+        return (
+            hopper.panel_tile(problem, "a", self.bm, self.bk, self.swizzle, self.cluster_n),
+            hopper.panel_tile(problem, "b", self.bn, self.bk, self.swizzle, self.cluster_m),
+        )
+
+    def _tile_count(self, problem: Problem) -> int:
+        return tile_rows(problem, self.bm * self.cluster_m) * ceil_div(problem.n, self.bn * self.cluster_n)
+
+    def reject_tiling(self) -> Reason | None:
+        rows, columns = self._result
+        if rows not in _TEAMS or columns > 256 or columns % (8 if self.swap else 16):
+            return Reason.DIVISIBILITY
+        if self._cluster > hopper.MAX_CLUSTER or (self.overlap == "pingpong" and self.split_k != "none"):
+            return Reason.DIVISIBILITY
+        # ptxas fits each single instruction into the even share, whatever is handed over later.
+        share = register_allowance(self._threads)
+        if self._spare_registers() < 0 or columns // 2 + _OVERHEAD_REGISTERS > share:
+            return Reason.ESTIMATED_REGISTERS
+        return None
+
+    def _mismatches(self, problem: Problem) -> Reason | None:
+        if problem.is_packed and not (self.swap or Widening.suits(problem)):
+            return Reason.DTYPE
+        return Reason.PROBLEM_SHAPE if problem.experts and self.split_k != "none" else None
+
+    def misfits(self, problem: Problem) -> Reason | None:
+        if reason := self._mismatches(problem):
+            return reason
+        if not hopper.takes(problem, SCALE_BLOCK, self._result[1], self.swap):
+            return Reason.DIVISIBILITY
+        return Reason.ESTIMATED_REGISTERS if self._spare_registers(problem) < 0 else None
+
+    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        if reason := self._mismatches(problem):
+            return reason
+        staging, (a, b) = self._staging(problem), self._tiles(problem)
+        if not staging.is_possible:
+            return Reason.DTYPE
+        if not (hopper.share_a_stage(a, b) and hopper.takes(problem, self.bk, self._result[1], self.swap)):
+            return Reason.DIVISIBILITY
+        if b.side_bytes and not packed.fits(problem, self.bn, self.bk, a.width_bytes):
+            return Reason.DIVISIBILITY
+        if self._spare_registers(problem) < _HAND_STORE_REGISTERS * (staging.by_hand and self.overlap != "none"):
+            return Reason.ESTIMATED_REGISTERS
+        return Reason.WORKSPACE if self._repack(problem).is_too_large(gpu) else None
+
+    def footprint(self, problem: Problem) -> Footprint:
+        ring_bytes = ceil_div(self.stages * sum(tile.bytes for tile in self._tiles(problem)), 1024) * 1024
+        staging_bytes = self._consumers * self._staging(problem).bytes
+        shared_bytes = ring_bytes + staging_bytes + self.stages * hopper.BARRIER_BYTES + expert_table_bytes(problem)
+        return Footprint(self._threads, shared_bytes, self._budgets(problem)[1] or self._registers(problem))
+
+    def work(self, problem: Problem, gpu: Gpu) -> Work:
+        (rows, columns), (a, b), repack = self._result, self._tiles(problem), self._repack(problem)
+        resident = max(1, usable_sms(gpu, self._cluster) // self._cluster)
+        load = busiest(self.split_k, self._tile_count(problem), ceil_div(problem.k, self.bk), resident)
+        a_cost = a.fetch_cost(repack, "a", self.cluster_n, ceil_div(problem.n, self.bn))
+        b_cost = b.fetch_cost(repack, "b", self.cluster_m, ceil_div(problem.m, self.bm))
+        area = self.bm * self.bn
+        slice_steps = max(1, self.bk * problem.element_bytes // STEP_BYTES)
+        hidden = max(0, load.whole_tiles - 1) if self.overlap != "none" else 0
+        stores = max(1, load.whole_tiles) - 0.8 * hidden
+        lonely = self._team == 1 and not (self.overlap == "pingpong" and hidden)
+        # While a warpgroup adds up, only the others of its team can keep the tensor cores busy.
+        promoting = problem.promotes * (20 + columns / 8) * rows / 64 / (1 if self._team == 1 else 8)
+        multiplying = hopper.step_cycles(repack.seen, rows // 64, rows, columns, self._team)
+        return Work(
+            blocks=load.clusters * self._cluster,
+            steps=load.slices * slice_steps,
+            step_cycles=multiplying * (1.15 if lonely else 1) + promoting,
+            step_bytes=32 * hopper.loaded_rows(repack.seen, rows, columns),
+            step_l2_bytes=a_cost + b_cost,
+            steps_in_flight=(self.stages - 1.7) * slice_steps,
+            tile_cycles=stores * self._store_cycles(problem)
+            + self._exposed_tiles(load) * area * _epilogue_cycles(problem),
+            cluster=self._cluster,
+            persistent=True,
+            handicap=self._handicap(problem, load),
+            other_launches=bool(repack.operands) + (self.split_k != "none"),
+            other_bytes=2 * repack.copied_bytes + 16 * area * self._cluster * load.partials,
+        )
+
+    def _store_cycles(self, problem: Problem) -> float:
+        unaligned = problem.out_n * problem.out_bytes % CHUNK_BYTES
+        per_cycle = _STORED_PER_CYCLE.get(self.store_buffers, 32) / (3 if unaligned else 1)
+        return 150 + self.bm * self.bn * (problem.out_n * problem.out_bytes / (2 * problem.n)) / per_cycle
+
+    def _exposed_tiles(self, load: Load) -> int:
+        """Those whose epilogue the tensor cores wait for. Deferring hides only the store."""
+        return 1 if self.overlap == "pingpong" else max(1, load.whole_tiles)
+
+    def _handicap(self, problem: Problem, load: Load) -> float:
+        nothing_to_overlap = self.overlap != "none" and load.whole_tiles < 2
+        nothing_to_share = self.split_k != "none" and not load.partials
+        # Tiles that share K cannot move in from the edge, and TMA is slow beyond it.
+        ragged = problem.m % (self.bm * self.cluster_m) or problem.n % (self.bn * self.cluster_n)
+        return (
+            (NO_BETTER if nothing_to_overlap or nothing_to_share else 1.0)
+            * (1.04 if ragged and load.partials else 1.0)
+            * (1.0 if self.evict_first == "none" else 1.02)
+        )
+
+    def mapping(self, problem: Problem) -> str:
+        return f"{self.family} after widening" if problem.is_packed and not self.swap else self.family
+
+    def behaviour(self, problem: Problem) -> Hashable:
+        effective = {
+            "raster": min(self.raster, ceil_div(problem.m, self.bm * self.cluster_m)),
+            "align": self._repack(problem).operands,
+            "swizzle": tuple(tile.width_bytes for tile in self._tiles(problem)),
+        }
+        return self.family, *(vars(self) | effective).values()
+
+    def summation(self, problem: Problem) -> Summation:
+        whole = tensor_core_sum("wgmma", problem, self.bk)
+        return whole if self.split_k == "none" else replace(whole, k_split="schedule", k_slice=self.bk)
+
+    def derived_constants(self, problem: Problem) -> dict[str, Knob]:
+        (a, b), staging, budgets = self._tiles(problem), self._staging(problem), self._budgets(problem)
+        return self._repack(problem).constants | {
+            **hopper.tile_constants(a, b, self.bk, self._slabs, self._result[1]),
+            "consumers": self._consumers,
+            "producer_registers": budgets[0],
+            "consumer_registers": budgets[1],
+            "store_panel": staging.panel,
+            "store_by_hand": int(staging.by_hand),
+            "reduce_batch": 16 if self._tile_count(problem) * self._cluster <= 16 else 4,
+        }
+
+    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+        (a, b), repack, cluster = self._tiles(problem), self._repack(problem), self._cluster
+        each = tile_count(self.bm * self.cluster_m, self.bn * self.cluster_n)
+        tiles: Expr = ("mul", each, "batch") if problem.batch > 1 else each
+        if problem.experts:  # at the most, since each may end in a tile of its own
+            tiles = "add", each, ("mul", ("min", problem.experts, "m"), ("ceil_div", "n", self.bn * self.cluster_n))
+        slices: Expr = "ceil_div", "k", self.bk
+        resident: Expr = "max", ("div", "cluster_sms", cluster), 1
+        schedule = make_schedule(self.split_k, tiles, slices, resident)
+        if problem.experts:
+            schedule = schedule._replace(clusters=("min", tiles, resident))
+        workspace_bytes, splits = repack.workspace_bytes, self.split_k != "none"
+        partials = Scalar("pointer", ("add", "workspace", workspace_bytes) if splits else 0)
+        maps = *a.tensor_maps(repack, "a"), *b.tensor_maps(repack, "b"), *self._staging(problem).tensor_maps
+        common = *OUTPUT, partials, *SIZES, Scalar("i32", schedule.whole), Scalar("i32", schedule.sharers)
+        gemm = step(
+            "gemm",
+            problem,
+            gpu,
+            blocks=("mul", schedule.clusters, cluster),
+            threads=self._threads,
+            cluster=cluster,
+            shared_bytes=self.footprint(problem).shared_bytes,
+            arguments=(*maps, *common, *[Scalar("pointer", "expert_rows")] * bool(problem.experts)),
+            persistent=True,
+        )
+        steps = [*repack.steps(gpu), gemm]
+        rules = [
+            *(Precondition(count, maximum=MAX_COUNT) for count in dict.fromkeys((each, tiles))),
+            *repack.preconditions,
+        ]
+        if splits:
+            elements = cluster * self.bm * self.bn
+            blocks: Expr = "max", ("mul", schedule.shared, elements // _PATCH_ELEMENTS), 1
+            steps.append(step("reduce", problem, gpu, blocks=blocks, threads=128, arguments=common, persistent=True))
+            rules.append(Precondition(("mul", ("min", tiles, "sm_count"), slices), maximum=MAX_COUNT))
+            slots = partial_slots(self.split_k, tiles, ("max", ("div", "sm_count", cluster), 1))
+            workspace_bytes = "add", workspace_bytes, ("mul", slots, 4 * elements)
+        return make_plan(problem, steps, rules, workspace_bytes)
+
+
+@lru_cache(maxsize=16)
+def _finishing_registers(problem: Problem) -> int:
+    """For the addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
+    if problem.out_bytes == 4:
+        return 40
+    return 16 if problem.out_bytes == 1 or problem.terms & {"bias", "beta"} else 0
+
+
+@lru_cache(maxsize=16)
+def _epilogue_cycles(problem: Problem) -> float:
+    """For each sum. An SM issues 128 instructions a cycle, but only 16 exponentials or reciprocals."""
+    instructions = sum(_TERM_INSTRUCTIONS[term] for term in problem.terms)
+    return (instructions + 4 * (problem.out_bytes == 1) + 2 * (problem.scaling == "row")) / 128

@@ -1,1 +1,0 @@
-"""Search spaces, and the choice of what to try next."""

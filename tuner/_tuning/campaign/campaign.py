@@ -1,0 +1,110 @@
+"""A workload on one model of GPU: what is known of each problem, and what is left to do."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from tuner._core.errors import TunerError, UnsupportedError
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
+from tuner._core.results import Result
+from tuner._kernels.families.cost import roofline_us
+from tuner._store import connection
+from tuner._store.reader import Reader
+from tuner._store.writer import Writer
+from tuner._tuning.campaign.agenda import Agenda, Slot
+from tuner._tuning.options import Places, Recipe
+from tuner._tuning.tuner import require_feasible
+from tuner._workloads.workload import Demand
+
+# Races take most of a short tune, and a workload reports no runners-up.
+PLACES = Places(heats=5, final=2)
+_OUT_OF_TIME = "The budget ran out. Run the same command to go on."
+
+
+class Row(NamedTuple):
+    """`reason` says why there is no result, and `cached` that the result was stored before."""
+
+    gpu: Gpu
+    demand: Demand
+    status: Literal["ok", "unsupported", "failed", "pending"]
+    result: Result | None = None
+    reason: str | None = None
+    cached: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """`deadline` is by `time.monotonic`. `report` hears of each row that is settled, and of how many are then left."""
+
+    demands: Sequence[Demand]
+    database: Path
+    recipe: Recipe
+    deadline: float | None = None
+    retune: bool = False
+    report: Callable[[Row, int], None] = lambda *_: None
+
+
+class Campaign:
+    def __init__(self, job: Job, gpu: Gpu) -> None:
+        self.gpu, self._job = gpu, job
+        identity = gpu.name, gpu.sm_count, job.recipe.scope, sorted(repr(demand.problem) for demand in job.demands)
+        self._key = hashlib.sha256(repr(identity).encode()).hexdigest()
+        outdated_run = 0
+        if job.retune:
+            with connection.writing(job.database) as db:
+                outdated_run = Writer(db).begin_retune(self._key)
+        with connection.reading(job.database, missing_ok=True) as db:
+            self._rows = {demand.problem: self._known(demand, Reader(db), outdated_run) for demand in job.demands}
+        weights = {row.demand.problem: row.demand.calls * roofline_us(row.demand.problem, gpu) for row in self._pending}
+        self.agenda = Agenda(weights, job.deadline)
+        self._end_retune_if_done()
+
+    @property
+    def rows(self) -> list[Row]:
+        return list(self._rows.values())
+
+    def take(self, cards: int = 1) -> tuple[Problem, float | None] | None:
+        """A problem and its search time, which is unlimited if only a number of trials was asked for."""
+        slot: Slot | None = self.agenda.take(cards)
+        if slot and self._job.recipe.options.trials and self._job.deadline is None:
+            return slot.problem, None
+        return slot
+
+    def succeed(self, result: Result, searched_s: float) -> None:
+        self.agenda.settle(result.problem, searched_s)
+        self._settle(Row(self.gpu, self._rows[result.problem].demand, "ok", result))
+
+    def fail(self, problem: Problem, error: TunerError) -> None:
+        self.agenda.settle(problem)
+        status: Literal["unsupported", "failed"] = "unsupported" if isinstance(error, UnsupportedError) else "failed"
+        self._settle(Row(self.gpu, self._rows[problem].demand, status, reason=str(error)))
+
+    def abandon(self, reason: str) -> None:
+        self._rows |= {row.demand.problem: row._replace(status="failed", reason=reason) for row in self._pending}
+
+    @property
+    def _pending(self) -> list[Row]:
+        return [row for row in self._rows.values() if row.status == "pending"]
+
+    def _known(self, demand: Demand, store: Reader, outdated_run: int) -> Row:
+        try:
+            require_feasible(demand.problem, self.gpu)
+        except UnsupportedError as error:
+            return Row(self.gpu, demand, "unsupported", reason=str(error))
+        stored = store.answer(self.gpu, demand.problem, self._job.recipe.scope)
+        if stored and stored.search.run_id > outdated_run:
+            return Row(self.gpu, demand, "ok", stored, cached=True)
+        return Row(self.gpu, demand, "pending", reason=_OUT_OF_TIME)
+
+    def _settle(self, row: Row) -> None:
+        self._rows[row.demand.problem] = row
+        self._end_retune_if_done()
+        self._job.report(row, len(self._pending))
+
+    def _end_retune_if_done(self) -> None:
+        if self._job.retune and not self._pending:
+            with connection.writing(self._job.database) as db:
+                Writer(db).end_retune(self._key)
