@@ -22,11 +22,12 @@ from tuner._core.files import data_path
 from tuner._core.hardware import Target
 from tuner._core.problem import Problem
 from tuner._core.results import TIE
+from tuner._kernels.families import config_of
 from tuner._kernels.pruning import survey
 from tuner._store import connection
 from tuner._store.history import History
 from tuner._tuning.model import Point, Precedent
-from tuner._tuning.neighbours import config_of, nearest, point, precedents
+from tuner._tuning.neighbours import nearest, point, precedents
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.pipeline import lead
 from tuner._tuning.sampler import Study

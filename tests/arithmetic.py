@@ -4,7 +4,8 @@ import torch
 from hypothesis import strategies as st
 
 from tests.gemm_calls import assert_right, call_of
-from tuner._core.formats import ACTIVATIONS, OPERAND_DTYPES
+from tuner._core.activations import ACTIVATIONS
+from tuner._core.formats import OPERAND_DTYPES
 from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 

@@ -93,7 +93,7 @@ KNOBS = {
 
 def sample_configs(family, problem, gpu, count):
     """None, if the family is unsuited to the problem."""
-    if FAMILIES[family].unsuited(problem, gpu):
+    if FAMILIES[family].reject_family(problem, gpu):
         return []
     rng, configs = random.Random(f"{family} {problem}"), []
     while len(configs) < count:

@@ -28,7 +28,8 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
+// These describe the problem, and each builds on those before it. Every other header may read what they define.
 //% include "common/formats.cuh"
 //% include "common/extras.cuh"
-//% include "common/output.cuh"
-//% include "common/epilogue.cuh"
+//% include "common/epilogue/output.cuh"
+//% include "common/epilogue/epilogue.cuh"

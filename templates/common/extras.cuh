@@ -4,20 +4,17 @@ constexpr bool BATCHED = {{ batched }};
 constexpr int EXPERTS = {{ experts }};
 constexpr bool GROUPED = EXPERTS > 0;
 
+// The first members are the rows of ARGUMENTS in tuner/_core/arguments.py.
+//% set members = extras + (("batch", "int"), ("stride_a", "i64"), ("stride_b", "i64"), ("stride_c", "i64"))
 struct Extras {
-  const float *a_scale, *b_scale, *out_scale;
-  float* amax;
-  const SideElement *bias, *addend;
-  float alpha, beta;
-  int batch;
-  i64 stride_a, stride_b, stride_c;
+//% for name, type in members
+  {{ type }} {{ name }};
+//% endfor
 };
 
 //% if fused or batched
-#define EXTRA_PARAMETERS \
-  , const float *a_scale, const float *b_scale, const float *out_scale, float *amax, const SideElement *bias, \
-  const SideElement *addend, float alpha, float beta, int batch, i64 stride_a, i64 stride_b, i64 stride_c
-#define EXTRAS Extras{a_scale, b_scale, out_scale, amax, bias, addend, alpha, beta, batch, stride_a, stride_b, stride_c}
+#define EXTRA_PARAMETERS /*% for name, type in members %*/, {{ type }} {{ name }}/*% endfor %*/
+#define EXTRAS Extras{ {{- members | map("first") | join(", ") -}} }
 //% else
 #define EXTRA_PARAMETERS
 #define EXTRAS Extras{}

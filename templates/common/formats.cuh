@@ -1,4 +1,6 @@
 // The problem's types, and conversions between them and fp32.
+//% set known = ("bf16", "f16", "e4m3", "e5m2", "s8", "tf32", "f32", "s32")
+static_assert({{ (in_type in known and out_type in known) | int }}, "no conversion is written for one of these types");
 constexpr int ELEMENT_BYTES = {{ element_bytes }}, OUT_BYTES = {{ out_bytes }};
 // Whether the tensor cores sum only short runs of K, which are then added in fp32. On fp8 they keep fewer bits.
 constexpr bool PROMOTES = {{ promotes }};
@@ -18,7 +20,8 @@ using Part = {{ "int" if in_type == "s8" else "float" }};
 
 DEVICE Quad operator+(Quad a, Quad b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
-//% for name, type, element in (("widen", in_type, "Element"), ("widen_side", side_type, "SideElement")) if type in ("f16", "bf16", "f32")
+//% set conversions = ("widen", in_type, "Element"), ("widen_side", side_type, "SideElement")
+//% for name, type, element in conversions if type in ("f16", "bf16", "f32")
 DEVICE float {{ name }}({{ element }} bits) {
 //% if type == "f16"
   float value;

@@ -1,12 +1,12 @@
 // The tiles of A and B in a stage, and the products that go with B's form (sm_90a). Each form gives `add_chained`, or
-// if sums are promoted `add_promoted`.
-//% include "common/tma.cuh"
+// if sums are promoted `add_promoted`. This is where the two Hopper families' knobs become the tiles' parameters.
+//% include "common/ptx/tma.cuh"
 //% if not packed
-//% include "common/wgmma.cuh"
+//% include "common/ptx/wgmma.cuh"
 //% elif weights == "2:4"
-//% include "common/wgmma_sparse.cuh"
+//% include "common/weights/wgmma_sparse.cuh"
 //% else
-//% include "common/wgmma_widened.cuh"
+//% include "common/weights/wgmma_quantised.cuh"
 //% endif
 
 using A = PanelTile<{{ bm }}, {{ bk }}, {{ a_mn_major }}, {{ a_width }}>;

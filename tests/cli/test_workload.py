@@ -66,9 +66,9 @@ def test_a_scheduler_that_does_not_answer_is_named(database):
     assert f"No Dask scheduler answered at {address}" in done.stderr
 
 
-def test_without_dask_the_extra_is_named():
+def test_without_dask_the_command_that_installs_it_is_given():
     script = "import sys; sys.modules['distributed'] = None; from tuner._cli import main; main()"
     command = [sys.executable, "-c", script, "workload", LLAMA, "--devices", "all"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "gemm-tuner[dask]" in done.stderr
+    assert "-m pip install 'distributed>=" in done.stderr

@@ -15,11 +15,13 @@ from tests.entries import CARD, VENDOR, entry, index_of, make_bundle
 from tests.store.records import GPU
 from tests.support import ROOT, cuda_include, sample_configs
 from tests.varieties import EVERY_KIND
+from tuner._core.activations import TERMS
+from tuner._core.arguments import EXTRAS
 from tuner._core.card import Card
-from tuner._core.formats import SCALINGS, TERMS, WEIGHTS
+from tuner._core.formats import LAYOUTS, SCALINGS, WEIGHTS
 from tuner._core.kernel import dense_symbols
-from tuner._core.plan import EXTRAS, OPERATORS, Scalar, evaluate
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.plan import OPERATORS, Scalar, evaluate
+from tuner._core.problem import make_problem
 from tuner._kernels.families import FAMILIES
 
 WARNINGS = "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"

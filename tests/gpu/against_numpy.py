@@ -14,9 +14,11 @@ from tests.gpu.numpy_formats import decode
 from tests.gpu.numpy_gemm import Case
 from tests.support import build_all, sample_configs
 from tests.varieties import SERVING, VARIETIES, varied
+from tuner._core.arguments import CALL_VALUES
+from tuner._core.formats import LAYOUTS
 from tuner._core.kernel import dense_symbols
-from tuner._core.plan import CALL_VALUES, evaluate, float_bits
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.plan import evaluate, float_bits
+from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 from tuner._gpu import context, device
 from tuner._gpu.driver import checked, cu
@@ -70,7 +72,7 @@ def check(problem, padded_kernels, gpu, stream, harness):
         bound = LoadedPlan(kernel.cubin, kernel.plan).bind(symbols)
         outputs = set()
         for _ in range(2):
-            bound.enqueue([symbols[name] for name in CALL_VALUES], stream.handle)
+            bound.enqueue({name: symbols[name] for name in CALL_VALUES}, stream.handle)
             outputs.add(stream.read(c, c_bytes))
         label = f"{problem} {kernel.variant.family} {kernel.variant.config} padded by {padding}"
         print(label, flush=True)
@@ -132,7 +134,7 @@ def each_protocol(gpu):
     for problem, configs in ({make_problem(shape): configs for shape, configs in cases.items()} | varied_cases).items():
         if why_unsupported(problem, gpu):
             continue
-        yield problem, [config for config in configs if config.unsuited(problem, gpu) is None]
+        yield problem, [config for config in configs if config.reject_family(problem, gpu) is None]
 
 
 def main(cases, paddings):

@@ -6,8 +6,9 @@ from tests.entries import make_bundle
 from tests.support import build_all
 from tuner._core.card import Card
 from tuner._core.entry import Entry, Vendor
+from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._core.results import Protocol
 from tuner._gpu import device
 from tuner._kernels.families import Mma, Skinny, Wgmma

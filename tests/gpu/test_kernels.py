@@ -6,9 +6,10 @@ import pytest
 
 from tests.support import ROOT, build_all, sample_configs
 from tuner._core.errors import UnsupportedError
+from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
 from tuner._core.kernel import dense_symbols
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._core.results import Protocol
 from tuner._kernels.families import Mma, Skinny, Wgmma
 from tuner._measure.bench import Fault

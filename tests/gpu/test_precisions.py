@@ -5,9 +5,10 @@ import pytest
 from tests.gpu.test_kernels import TWO_SETS, faults
 from tests.support import build_all, edited_templates, sample_configs
 from tests.varieties import EVERY_KIND, varied
+from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
 from tuner._core.kernel import dense_symbols
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 from tuner._kernels.families import FAMILIES, Mma, Simt, Wgmma
 
@@ -83,7 +84,7 @@ def test_the_baseline_gives_the_same_result_and_fuses_what_it_can(bench, gpu, ki
 
 
 DROPPED_STEP = "mma.cu.j2", "  await_previous_kernel();\n", "  await_previous_kernel();\n  feed.k_left -= 16;\n"
-EPILOGUE = "common/epilogue.cuh"
+EPILOGUE = "common/epilogue/epilogue.cuh"
 MISTAKES = {
     **{f"a step of {name}": (name, *DROPPED_STEP) for name in ("fp8", "fp8 fast", "fp8 blocks", "int8", "tf32")},
     **{f"a step of {name}": (name, *DROPPED_STEP) for name in ("everything", "gated", "to fp8")},
@@ -94,16 +95,21 @@ MISTAKES = {
         "  await_previous_kernel();\n  feed.k_left -= 4;\n",
     ),
     "fp32 rounded": ("fp32", "simt.cu.j2", "widen(vector.elements[i])", "widen(vector.elements[i] + 0x1000 & ~0x1FFF)"),
-    "tf32 cut short": ("tf32", "common/mma.cuh", "cvt.rna.", "cvt.rz."),
+    "tf32 cut short": ("tf32", "common/ptx/mma.cuh", "cvt.rna.", "cvt.rz."),
     "one tensor scale twice": ("fp8", EPILOGUE, "or_one(extras.b_scale)", "or_one(extras.a_scale)"),
     "a neighbour's row scale": ("int8 rows", EPILOGUE, "a_scale[min(m,", "a_scale[min(m ^ 1,"),
-    "a neighbour's block scale": ("fp8 blocks", "common/block_scales.cuh", "* blocks + at", "* blocks + (at ^ 1)"),
+    "a neighbour's block scale": (
+        "fp8 blocks",
+        "common/weights/block_scales.cuh",
+        "* blocks + at",
+        "* blocks + (at ^ 1)",
+    ),
     "a neighbour's bias": ("everything", EPILOGUE, "bias[min(n,", "bias[min(n ^ 1,"),
     "no beta": ("everything", EPILOGUE, "fmaf(extras.beta", "fmaf(1.0f"),
     "another GELU": ("everything", EPILOGUE, "0.044715f", "0.0f"),
     "gate for up": ("gated", EPILOGUE, "n + N / 2, up_sum", "n + N / 2, sum"),
     "the maximum after scaling": ("to fp8", EPILOGUE, "fabsf(value))", "fabsf(value * out_factor))"),
-    "one product's operands": ("batch", "common/mma.cuh", "grid_batch() * stride", "0 * stride"),
+    "one product's operands": ("batch", "common/ptx/mma.cuh", "grid_batch() * stride", "0 * stride"),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.entries import make_bundle
 from tests.support import ROOT
-from tuner._core.problem import LAYOUTS
+from tuner._core.formats import LAYOUTS
 from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 

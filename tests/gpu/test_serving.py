@@ -142,14 +142,14 @@ def test_the_c_header_runs_them(gpu, tmp_path, name):
     assert_right(result, problem, case, call)
 
 
-WIDEN, TILE = "common/widen.cuh", "common/packed_tile.cuh"
+WIDEN, TILE = "common/weights/dequantise.cuh", "common/weights/packed_tile.cuh"
 MISTAKES = {
     "a neighbour's scale": ("int4", TILE, "lane / 8 % 2);", "1 - lane / 8 % 2);"),
     "the first group's scale": ("int4 by int8", TILE, "(u32)k / LINE_K * LINES", "0"),
     "no zero point": ("int4 by fp8", WIDEN, "zero * 0x0101", "0x08080808"),
-    "the usual positions": ("sparse", "common/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
-    "the first expert's scales": ("experts fp8 rows", "common/epilogue.cuh", "expert * scales", "0"),
-    "the first expert's bias": ("experts gated", "common/epilogue.cuh", "expert * N;", "0;"),
+    "the usual positions": ("sparse", "common/weights/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
+    "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", "expert * scales", "0"),
+    "the first expert's bias": ("experts gated", "common/epilogue/epilogue.cuh", "expert * N;", "0;"),
 }
 
 

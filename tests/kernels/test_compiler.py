@@ -69,7 +69,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
 
 
 def test_a_template_hash_follows_what_the_family_includes(tmp_path):
-    edited = Templates(edited_templates(tmp_path, "prefetch.tensormap", "prefetch.tensormap ", "common/tma.cuh"))
+    edited = Templates(edited_templates(tmp_path, "prefetch.tensormap", "prefetch.tensormap ", "common/ptx/tma.cuh"))
     changed = {family for family in ("mma", "wgmma", "skinny") if edited.hash(family) != Templates().hash(family)}
     assert changed == {"wgmma", "skinny"}
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from tests.support import KNOBS, edited_templates
 from tests.varieties import SERVING, varied
+from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import ARCHITECTURES, Target, typical_gpu
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._core.results import Status
 from tuner._kernels.builder import Builder
 from tuner._kernels.compiler.templates import Templates
@@ -123,7 +124,7 @@ def test_a_large_space_keeps_the_tilings_that_fill_the_sms():
 @pytest.mark.parametrize(
     ("m", "dtype", "arch", "mappings"),
     [
-        (4096, "bf16", "90", {"wgmma", "wgmma after widening", "mma"}),
+        (4096, "bf16", "90", {"wgmma", "wgmma after dequantising", "mma"}),
         (16, "int8", "90", {"wgmma", "skinny", "qgemv", "qgemv in parts"}),
         (16, "fp16", "80", {"mma", "qgemv"}),
         (4096, "int8", "80", {"qgemv", "qgemv in parts"}),

@@ -72,5 +72,5 @@ def test_an_integer_sum_is_exact_until_it_overflows(overflowed, word):
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_each_probe_compiles_where_it_is_offered(arch):
     offered = list(instructions(typical_gpu(arch)))
-    assert len(offered) == {"sm_75": 1, "sm_80": 5, "sm_86": 5, "sm_90a": 13}.get(arch, 7)
+    assert len(offered) == {"sm_75": 1, "sm_80": 5, "sm_86": 5, "sm_87": 5, "sm_90a": 13}.get(arch, 7)
     assert all(compile_probe(*names, arch).startswith(b"\x7fELF") for names in offered)

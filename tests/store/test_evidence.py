@@ -5,8 +5,8 @@ from tests.store.records import GPU, store_result
 from tests.support import ROOT, sql, tune, tune_json
 from tuner._core.results import Profile
 from tuner._core.summation import Arithmetic, Summation
+from tuner._kernels.families import config_of
 from tuner._store import connection, evidence, rows
-from tuner._tuning.neighbours import config_of
 
 FOUND = Arithmetic("wgmma bf16", 24, 26, "toward zero", 16, True, False)
 

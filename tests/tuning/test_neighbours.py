@@ -9,9 +9,9 @@ from tuner._core.hardware import typical_gpu
 from tuner._core.problem import make_problem
 from tuner._measure.stopwatch import is_hopeless
 from tuner._store import connection
-from tuner._tuning.briefing import read_briefing
 from tuner._tuning.neighbours import precedents, read_neighbours
 from tuner._tuning.options import Options, Recipe
+from tuner._tuning.prior import read_prior_results
 
 
 def neighbours(database, shipped=None, gpu=GPU, problem=PROBLEM, l2="cold"):
@@ -32,7 +32,7 @@ def test_the_nearest_come_first_and_other_architectures_or_l2_modes_not_at_all(d
 def test_an_empty_database_learns_from_the_shipped_one_which_is_never_changed(database):
     before, problem = (ROOT / "tuning.db").read_bytes(), make_problem((24, 5120, 5120))
     with connection.reading(database, missing_ok=True) as db:
-        found = read_briefing(db, GPU, problem, Recipe(Options()), "13.0").neighbours
+        found = read_prior_results(db, GPU, problem, Recipe(Options()), "13.0").neighbours
     assert len(precedents(found, GPU, problem)) == 8
     assert all(near.problem.m <= 64 and len(near.trials) <= 40 for near in found)
     assert (ROOT / "tuning.db").read_bytes() == before

@@ -11,7 +11,7 @@ from tuner._core.errors import InputError, NoKernelError, UnsupportedError
 from tuner._core.hardware import typical_gpu
 from tuner._core.problem import make_problem
 from tuner._core.results import Protocol, Status
-from tuner._inspect.records import is_stale
+from tuner._inspect.staleness import is_stale
 from tuner._kernels import builder
 from tuner._kernels.families.config import Reason
 from tuner._measure.bench import Fault, Screening
@@ -145,8 +145,8 @@ def test_a_stale_winner_still_answers_and_defends_its_place_in_a_retune(tuner, t
     edited = edited_templates(tmp_path / "templates", "// GEMM on", "// A GEMM on")
     subject, bench = tuner({1: 10, 2: 11}, [2], plain=True, templates=edited)
     assert subject.tune(PROBLEM) == (old, False)
-    assert is_stale(old, Recipe(Options(templates=edited)).templates)
-    assert not is_stale(old, Recipe(Options()).templates)
+    assert is_stale(database, old, Recipe(Options(templates=edited)).templates)
+    assert not is_stale(database, old, Recipe(Options()).templates)
     assert subject.tune(PROBLEM, retune=True).result.best.digest == old.best.digest
     assert bench.raced == {1, 2}
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tuner._core.fields import FIELDS, Field
+
 if TYPE_CHECKING:
     from tuner._core.problem import Problem
     from tuner._tuning.options import Recipe
@@ -74,47 +76,22 @@ filter_options = _all_of(
     gpu_option,
 )
 
+
+def _field_option(name: str, field: Field) -> Callable[[Any], Any]:
+    flag = f"--{name.replace('_', '-')}"
+    if field.kind is bool:
+        return click.option(flag, is_flag=True, help=field.help)
+    kind = click.IntRange(min=field.minimum) if field.kind is int else str
+    return click.option(flag, type=kind, default=field.default, metavar=field.metavar, help=field.help)
+
+
 # The names under which `problem_options` reach a command.
-PROBLEM_OPTIONS = (
-    *("shapes", "dtype", "out_dtype", "layout", "epilogue", "batch", "scaling", "fast_accum"),
-    *("weights", "group_size", "zero_points", "experts"),
-)
+PROBLEM_OPTIONS = ("shapes", *FIELDS)
 problem_options = _all_of(
     click.option(
         "--shape", "shapes", multiple=True, required=True, metavar="MxNxK", help="C[M,N] = A[M,K] B[K,N]. Repeatable."
     ),
-    click.option(
-        "--dtype",
-        default="bf16",
-        metavar="TYPE",
-        help="Of A and B: bf16 (default), fp16, e4m3, e5m2, int8, tf32 or fp32.",
-    ),
-    click.option(
-        "--out-dtype", metavar="TYPE", help="Of C: bf16, fp16, fp32, e4m3, e5m2 or int32. Default: by --dtype."
-    ),
-    click.option(
-        "--layout",
-        default="nt",
-        metavar="XY",
-        help="Whether A and B are stored transposed: nt (default, as nn.Linear), nn, tn or tt.",
-    ),
-    click.option(
-        "--epilogue",
-        default="none",
-        metavar="TERMS",
-        help="Any of alpha, beta and bias, and one of relu, gelu, silu and gated_silu, joined by +.",
-    ),
-    click.option("--batch", type=click.IntRange(min=1), default=1, metavar="N", help="Products in a strided batch."),
-    click.option("--scaling", metavar="KIND", help="Of 8-bit operands: tensor (fp8's default), row or block."),
-    click.option("--fast-accum", is_flag=True, help="Let the tensor cores sum fp8 products with fewer bits than fp32."),
-    click.option(
-        "--weights", default="dense", metavar="KIND", help="Packs B: int4, int8, e4m3 or 2:4. --dtype is A's."
-    ),
-    click.option("--group-size", type=click.IntRange(min=1), metavar="N", help="K for each scale: 32, 64 or 128."),
-    click.option("--zero-points", is_flag=True, help="Each group of integer weights has a zero point."),
-    click.option(
-        "--experts", type=click.IntRange(min=0), default=0, metavar="N", help="Weights, which share out A's M rows."
-    ),
+    *(_field_option(name, field) for name, field in FIELDS.items()),
 )
 
 _steering_options = _all_of(

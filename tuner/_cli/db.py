@@ -34,7 +34,7 @@ def db() -> None:
 @shapes_option
 @filter_options
 @click.option("--family", metavar="NAME", help="Only winners of this family.")
-@click.option("--stale/--fresh", default=None, help="Only winners whose template or NVRTC has, or has not, changed.")
+@click.option("--stale/--fresh", default=None, help="Only winners whose kernel would, or would not, differ today.")
 @click.option("--sort", type=click.Choice(list(_ORDERS), case_sensitive=False), help="Smallest first, within each GPU.")
 @click.option("--reverse", is_flag=True, help="Largest first.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Default: 100; for JSON, all.")
@@ -58,7 +58,8 @@ def list_(
     """
     from tuner._cli import printing, views
     from tuner._cli.selection import make_selector
-    from tuner._inspect.records import is_outdated, is_stale, result_record
+    from tuner._inspect.records import result_record
+    from tuner._inspect.staleness import Staleness
     from tuner._kernels.compiler import nvrtc
     from tuner._kernels.compiler.templates import Templates
     from tuner._store import connection
@@ -66,18 +67,18 @@ def list_(
 
     if stale is not None:
         nvrtc.version()  # raises if there is none, when staleness is unknown
-    templates = Templates()
     with connection.reading(database) as store:
+        staleness = Staleness(Reader(store), Templates())
         lines = [
             line
             for line in Reader(store).headlines(make_selector(store, database, **filters))
             if (not family or line.family == family.lower())
-            and (stale is None or stale == is_outdated(line.family, line.template_hash, line.nvrtc_version, templates))
+            and (stale is None or stale == staleness.of(line.gpu, line.problem, line.digest))
         ]
         lines = sorted(lines, key=_ORDERS[sort]) if sort else lines
         lines = sorted(lines[:: -1 if reverse else 1], key=lambda line: (line.gpu.name, line.gpu.sm_count))
         results = Reader(store).winners_of(lines[: limit or (None if as_json else _LISTED_WINNERS)])
-    winners = [(result, is_stale(result, templates)) for result in results]
+        winners = [(result, staleness.of(result.gpu, result.problem, result.best.digest)) for result in results]
     if as_json:
         printing.print_json([result_record(result) | {"stale": is_old} for result, is_old in winners])
     elif winners:
@@ -104,12 +105,14 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
     """
     from tuner._cli import printing, views
     from tuner._cli.selection import stored_winners
-    from tuner._inspect.records import detailed_record, is_stale
+    from tuner._inspect.records import detailed_record
+    from tuner._inspect.staleness import is_stale
     from tuner._kernels.compiler.templates import Templates
 
     templates = Templates()
     matches = [
-        (result, is_stale(result, templates)) for result in stored_winners(database, gpu, [shape], dtype, layout)
+        (result, is_stale(database, result, templates))
+        for result in stored_winners(database, gpu, [shape], dtype, layout)
     ]
     if not matches:
         raise _nothing_for(database, shape, dtype, layout)

@@ -63,7 +63,8 @@ def _tune(
 ) -> None:
     from tuner._cli import printing, views
     from tuner._cli.progress import ProgressDisplay
-    from tuner._inspect.records import detailed_record, is_stale
+    from tuner._inspect.records import detailed_record
+    from tuner._inspect.staleness import is_stale
     from tuner._tuning.tuner import open_tuner, require_feasible
 
     records = []
@@ -74,7 +75,7 @@ def _tune(
         for problem in problems:
             with display:
                 result, searched = tuner.tune(problem, retune=retune)
-            stale = is_stale(result, recipe.templates)
+            stale = is_stale(database, result, recipe.templates)
             records.append(detailed_record(result) | {"stale": stale, "cached": not searched})
             if not as_json:
                 views.print_result(result, stale)

@@ -10,8 +10,8 @@ from sqlite_utils import Database
 from tuner._core.card import matching_names
 from tuner._core.entry import Entry
 from tuner._core.errors import InputError
-from tuner._core.formats import parse_dtype
-from tuner._core.problem import Problem, parse_layout, parse_shape
+from tuner._core.formats import parse_dtype, parse_layout
+from tuner._core.problem import Problem, parse_shape
 from tuner._core.results import Result
 from tuner._deploy.bundle.reading import list_bundle, read_bundle
 from tuner._deploy.lookup import Index

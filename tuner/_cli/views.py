@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tuner._tuning.dry_run import DryRun
     from tuner._tuning.suite import BenchRow, GroupSummary
 
-_STALE = "Its template or NVRTC has changed since. It still runs; --retune races it against new kernels."
+_STALE = "Its code, launch or NVRTC would differ today. It still runs; --retune races it against new kernels."
 _STALENESS_UNKNOWN = "There is no NVRTC here, so it is unknown whether a winner is stale."
 TIMES = ("family", "time us", "cuBLASLt", "speed-up")
 

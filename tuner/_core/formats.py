@@ -1,49 +1,92 @@
-"""The types, scalings and epilogues that a problem can have, and how people spell them."""
+"""The tables of element types, scalings and weight formats, and how people spell them.
+
+Each `number` is in the C header, and some are in packed weights, so a released one never changes.
+"""
 
 import functools
 import re
+from typing import NamedTuple
 
 from tuner._core.errors import InputError
 
-ELEMENT_BYTES = {"bf16": 2, "fp16": 2, "e4m3": 1, "e5m2": 1, "int8": 1, "tf32": 4, "fp32": 4, "int32": 4}
-OPERAND_DTYPES = ("bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32")
-OUTPUT_DTYPES = ("bf16", "fp16", "fp32", "e4m3", "e5m2", "int32")
+
+class ElementType(NamedTuple):
+    number: int
+    size_bytes: int
+    ptx_name: str
+    other_spellings: tuple[str, ...] = ()
+    is_operand: bool = True
+    is_output: bool = True
+
+
+class WeightFormat(NamedTuple):
+    """One way of storing B. All but the dense one are packed, as docs/serving.md describes."""
+
+    number: int
+    c_name: str
+    # The bits stored for each element of K, scales and positions aside. Zero for a dense weight, whose type decides.
+    code_bits: int = 0
+    # The types of A that it can multiply.
+    activation_dtypes: tuple[str, ...] = ("bf16", "fp16")
+    # Whether it holds codes with a scale for each group of K, rather than values.
+    is_quantised: bool = False
+    takes_zero_points: bool = False
+    other_spellings: tuple[str, ...] = ()
+
+
+DTYPES = {
+    "bf16": ElementType(0, 2, "bf16", ("bfloat16", "bfloat", "bf16_r")),
+    "fp16": ElementType(1, 2, "f16", ("float16", "half", "f16", "f16_r")),
+    "e4m3": ElementType(2, 1, "e4m3", ("fp8", "float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3fn")),
+    "e5m2": ElementType(3, 1, "e5m2", ("float8_e5m2", "fp8_e5m2")),
+    "int8": ElementType(4, 1, "s8", ("i8", "s8", "i8_r"), is_output=False),
+    "tf32": ElementType(5, 4, "tf32", is_output=False),
+    "fp32": ElementType(6, 4, "f32", ("float32", "float", "f32", "single", "f32_r")),
+    "int32": ElementType(7, 4, "s32", ("i32", "s32", "i32_r"), is_operand=False),
+}
+ELEMENT_BYTES = {name: row.size_bytes for name, row in DTYPES.items()}
+OPERAND_DTYPES = tuple(name for name, row in DTYPES.items() if row.is_operand)
+OUTPUT_DTYPES = tuple(name for name, row in DTYPES.items() if row.is_output)
 FP8 = ("e4m3", "e5m2")
 # The `acc_dtype` of fp8 products that are summed wholly inside the tensor cores, with fewer bits than fp32.
 FAST = "fast"
 
-SCALINGS = ("none", "tensor", "row", "block")
+SCALINGS = {"none": 0, "tensor": 1, "row": 2, "block": 3}
 SCALE_BLOCK = 128
 
-# How B is stored. All but the first are packed.
+# The two characters say whether A and B are stored transposed.
+LAYOUTS = {"nt": 0, "nn": 1, "tn": 2, "tt": 3}
+
 DENSE, SPARSE = "dense", "2:4"
-QUANTISED = ("int4", "int8", "e4m3")
-WEIGHTS = (DENSE, *QUANTISED, SPARSE)
+WEIGHTS = {
+    DENSE: WeightFormat(0, "DENSE", activation_dtypes=OPERAND_DTYPES, other_spellings=("none",)),
+    "int4": WeightFormat(
+        1,
+        "INT4",
+        code_bits=4,
+        activation_dtypes=("bf16", "fp16", "int8", "e4m3"),
+        is_quantised=True,
+        takes_zero_points=True,
+        other_spellings=("i4",),
+    ),
+    "int8": WeightFormat(2, "INT8", code_bits=8, is_quantised=True, takes_zero_points=True),
+    "e4m3": WeightFormat(3, "E4M3", code_bits=8, is_quantised=True),
+    SPARSE: WeightFormat(4, "SPARSE", code_bits=8, other_spellings=("sparse", "2of4")),
+}
+QUANTISED = tuple(name for name, row in WEIGHTS.items() if row.is_quantised)
 GROUP_SIZES = (128, 64, 32)
 
-ACTIVATIONS = ("relu", "gelu", "silu", "gated_silu")
-# In the order in which they apply.
-TERMS = ("alpha", "beta", "bias", *ACTIVATIONS)
-
-_DTYPE_SPELLINGS = {
-    "bf16": ("bfloat16", "bfloat", "bf16_r"),
-    "fp16": ("float16", "half", "f16", "f16_r"),
-    "fp32": ("float32", "float", "f32", "single", "f32_r"),
-    "fp64": ("float64", "double", "f64"),
-    "tf32": (),
-    "e4m3": ("fp8", "float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3fn"),
-    "e5m2": ("float8_e5m2", "fp8_e5m2"),
-    "int8": ("i8", "s8", "i8_r"),
-    "int32": ("i32", "s32", "i32_r"),
+# No kernel takes fp64, but traces have it, and such a problem is listed as unsupported rather than refused.
+_DTYPE_SPELLINGS = dict.fromkeys(("fp64", "float64", "double", "f64"), "fp64") | {
+    spelling: name for name, row in DTYPES.items() for spelling in (name, *row.other_spellings)
 }
-_DTYPES = {spelling: name for name, others in _DTYPE_SPELLINGS.items() for spelling in (name, *others)}
-_TERM_SPELLINGS = {"swiglu": "gated_silu", "swish": "silu"}
+_WEIGHT_SPELLINGS = {spelling: name for name, row in WEIGHTS.items() for spelling in row.other_spellings}
 
 
 @functools.lru_cache
 def parse_dtype(text: str) -> str:
-    """The canonical name of a type, whether or not any kernel supports it."""
-    name = _DTYPES.get(re.sub(r"^(torch|numpy|np|jnp)\.", "", text.strip().lower()))
+    """Returns the canonical name of a type, whether or not any kernel supports it."""
+    name = _DTYPE_SPELLINGS.get(re.sub(r"^(torch|numpy|np|jnp)\.", "", text.strip().lower()))
     if name is None:
         raise InputError(f"Unknown dtype {text[:40]!r}. Use one of {', '.join(OPERAND_DTYPES)}.")
     return name
@@ -51,29 +94,27 @@ def parse_dtype(text: str) -> str:
 
 def parse_weights(text: str) -> str:
     name = text.strip().lower()
-    name = {"none": DENSE, "sparse": SPARSE, "2of4": SPARSE, "i4": "int4"}.get(name) or _DTYPES.get(name, name)
+    name = _WEIGHT_SPELLINGS.get(name) or _DTYPE_SPELLINGS.get(name, name)
     if name not in WEIGHTS:
         raise InputError(f"Unknown weights {text[:40]!r}. Use one of {', '.join(WEIGHTS)}.")
     return name
 
 
 def usual_group_size(k: int) -> int:
-    """The largest that divides K, if any does."""
+    """Returns the largest group size that divides K, or the smallest if none does."""
     return next((size for size in GROUP_SIZES if k % size == 0), GROUP_SIZES[-1])
 
 
 def parse_scaling(text: str) -> str:
-    """Takes `per-tensor` and `rowwise` too."""
+    """Accepts spellings such as `per-tensor` and `rowwise` too."""
     name = re.sub(r"^per[-_ ]?|[-_ ]?wise$", "", text.strip().lower())
     if name not in SCALINGS:
         raise InputError(f"Unknown scaling {text[:40]!r}. Use one of {', '.join(SCALINGS)}.")
     return name
 
 
-@functools.lru_cache
-def parse_epilogue(text: str) -> str:
-    """The terms in their order, joined by `+`. One with a term that is not known stays as it was written."""
-    written = text.strip().lower()
-    words = re.findall(r"[^\s+,_-]+", re.sub(r"gated[\s_-]?silu", "swiglu", written))
-    terms = {_TERM_SPELLINGS.get(word, word) for word in words} - {"none"}
-    return "+".join(term for term in TERMS if term in terms) or "none" if terms <= set(TERMS) else written
+def parse_layout(text: str) -> str:
+    layout = text.strip().lower()
+    if layout not in LAYOUTS:
+        raise InputError(f"Unknown layout {text[:40]!r}. Use one of {', '.join(LAYOUTS)}; nt is nn.Linear's.")
+    return layout

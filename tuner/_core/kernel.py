@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from tuner._core.plan import EXTRAS, STRIDES, Plan
+from tuner._core.arguments import ARGUMENTS
+from tuner._core.plan import STRIDES, Plan
 from tuner._core.problem import Problem
 from tuner._core.summation import Summation
 
@@ -15,7 +16,7 @@ Knob: TypeAlias = int | str
 
 @dataclass(frozen=True)
 class Variant:
-    """One point in a family's space, and the version of the template that it was made from."""
+    """One point in a family's space, and a fingerprint of the code, options and plan that it gave."""
 
     family: str
     knobs: tuple[tuple[str, Knob], ...]
@@ -61,6 +62,6 @@ def dense_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
     return {
         **{name: getattr(problem, name) for name in names},
         **dict(zip(STRIDES, strides, strict=True)),
-        **dict.fromkeys((*EXTRAS, "expert_rows"), 0),
+        **dict.fromkeys(ARGUMENTS, 0),
         **dict.fromkeys(("sm_count", "cluster_sms"), sm_count),
     }

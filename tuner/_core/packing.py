@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 
 from tuner._core.errors import InputError
-from tuner._core.formats import SPARSE
+from tuner._core.formats import DENSE, DTYPES, SPARSE, WEIGHTS
 
 VERSION = 1
 MAGIC = b"GEMMPACK"
@@ -14,13 +14,13 @@ SIDE_ROWS = 8
 # The K that one word of a 2:4 weight's positions covers, and what each word is XORed with, so that zeros are valid.
 SPARSE_SPAN = 16
 USUAL_POSITIONS = 0x4444
-# Kernels widen to bf16 this many powers of two too small, and make that up in the sum. It limits the scales' range.
+# Kernels dequantise to bf16 this many powers of two too small, and make that up in the sum.
+# That limits the scales to the range below.
 BF16_SHORTFALL = 32
 BF16_SCALES = 2.0**-64, 2.0**24
 
-# The header numbers them as gemm_tuner.h does.
-_DTYPES = {"bf16": 0, "fp16": 1, "e4m3": 2, "int8": 4}
-_WEIGHTS = {"int4": 1, "int8": 2, "e4m3": 3, SPARSE: 4}
+_DTYPES = {name: row.number for name, row in DTYPES.items()}
+_WEIGHTS = {name: row.number for name, row in WEIGHTS.items() if name != DENSE}
 _HEADER = struct.Struct("<8s7I")
 
 
@@ -41,8 +41,7 @@ class Packing:
 
     @property
     def code_bits(self) -> int:
-        """For each element of K."""
-        return 4 if self.weights == "int4" else 8
+        return WEIGHTS[self.weights].code_bits
 
     @property
     def span(self) -> int:

@@ -6,16 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+from tuner._core.arguments import ADDRESSES, CALL_VALUES
+
 # A number, a symbol, or an operator with two operands.
 Expr: TypeAlias = "int | str | tuple[str, Expr, Expr]"
 Symbols: TypeAlias = Mapping[str, int]
 
-# An argument that mentions one of these is that address plus an offset that mentions none.
-ADDRESSES = ("a", "b", "c", "workspace")
-# What else a call may bring. `alpha` and `beta` are the bits of floats, and the rest are addresses.
-EXTRAS = ("a_scale", "b_scale", "out_scale", "amax", "bias", "addend", "alpha", "beta")
-# The last is the address of an int32 for each expert.
-CALL_VALUES = (*ADDRESSES, *EXTRAS, "expert_rows")
 # In elements, from one product of a batch to the next.
 STRIDES = ("stride_a", "stride_b", "stride_c")
 # `cluster_sms` is the SMs that the plan's clusters can fill at once. Until a kernel is loaded it stands at `sm_count`,

@@ -4,9 +4,9 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
+from tuner._core.activations import activations_in, is_gated, parse_epilogue
 from tuner._core.errors import InputError
 from tuner._core.formats import (
-    ACTIVATIONS,
     DENSE,
     ELEMENT_BYTES,
     FAST,
@@ -14,7 +14,7 @@ from tuner._core.formats import (
     QUANTISED,
     SCALE_BLOCK,
     parse_dtype,
-    parse_epilogue,
+    parse_layout,
     parse_scaling,
     parse_weights,
     usual_group_size,
@@ -25,15 +25,14 @@ from tuner._core.packing import Packing
 MAX_DIMENSION = 2**31 - 2**16
 MAX_BATCH = 65_535  # a side of the grid
 MAX_EXPERTS = 1024
-LAYOUTS = ("nt", "nn", "tn", "tt")
 
 
 @dataclass(frozen=True)
 class Problem:
     """With the GPU, the key under which a winner is stored.
 
-    The layout's letters say whether A and B are stored transposed, so `nt` has B stored [N,K].
-    Under `gated_silu` N counts B's gate rows and its up rows, and C is half as wide.
+    The layout says whether A and B are stored transposed, so `nt` has B stored [N,K].
+    Under a gated activation N counts B's gate rows and its up rows, and C is half as wide.
     Unless `weights` is dense, B is packed and `dtype` is A's alone. With `experts` there are that many Bs, and each
     takes a run of A's rows whose length is read on the device.
     """
@@ -102,16 +101,20 @@ class Problem:
 
     @property
     def activation(self) -> str | None:
-        return next((name for name in ACTIVATIONS if name in self.terms), None)
+        return next(iter(activations_in(self.epilogue)), None)
 
     @property
     def is_gated(self) -> bool:
-        return "gated_silu" in self.epilogue
+        return self.epilogue != "none" and is_gated(self.activation)
 
     @property
     def gated_multiple(self) -> int:
         """What must divide a gated N. Kernels pair gate and up in eights, and give a tile's up rows one block scale."""
         return SCALE_BLOCK if self.scaling == "block" else 16
+
+    @property
+    def fast_accum(self) -> bool:
+        return self.acc_dtype == FAST
 
     @property
     def is_fused(self) -> bool:
@@ -253,13 +256,6 @@ def parse_dimension(name: str, text: str) -> int:
     if not 1 <= int(text) <= MAX_DIMENSION:
         raise InputError(f"{name} is {text}. Each dimension must be at least 1 and at most {MAX_DIMENSION}.")
     return int(text)
-
-
-def parse_layout(text: str) -> str:
-    layout = text.strip().lower()
-    if layout not in LAYOUTS:
-        raise InputError(f"Unknown layout {text[:40]!r}. Use one of {', '.join(LAYOUTS)}; nt is nn.Linear's.")
-    return layout
 
 
 def make_problem(

@@ -3,18 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
+from tuner._core.activations import TERMS, activations_in
 from tuner._core.errors import UnsupportedError
-from tuner._core.formats import (
-    ACTIVATIONS,
-    FAST,
-    FP8,
-    GROUP_SIZES,
-    OPERAND_DTYPES,
-    OUTPUT_DTYPES,
-    SCALE_BLOCK,
-    SPARSE,
-    TERMS,
-)
+from tuner._core.formats import FAST, FP8, GROUP_SIZES, OPERAND_DTYPES, OUTPUT_DTYPES, SCALE_BLOCK, SPARSE, WEIGHTS
 from tuner._core.hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
 from tuner._core.problem import MAX_BATCH, MAX_EXPERTS, Problem
 
@@ -52,7 +43,9 @@ def _weights(problem: Problem) -> Iterator[str]:
         yield f"Groups and zero points are for quantised weights, and these are {problem.weights}. Leave them out."
     if not problem.is_packed:
         return
-    takes = ("bf16", "fp16", *(("int8", "e4m3") if problem.weights == "int4" else ()))
+    if problem.weights not in WEIGHTS:
+        yield f"No kernel takes {problem.weights} weights. Use one of {', '.join(WEIGHTS)}."
+    takes = WEIGHTS[problem.weights].activation_dtypes
     if problem.dtype not in takes:
         yield f"{problem.weights} weights take no {problem.dtype} activations. Use {' or '.join(takes)}."
     if problem.is_quantised and problem.group_size not in GROUP_SIZES:
@@ -60,8 +53,8 @@ def _weights(problem: Problem) -> Iterator[str]:
     if problem.k % (span := problem.packing.span):
         what = f"The group size {span} does not divide" if problem.is_quantised else f"2:4 needs {span} to divide"
         yield f"{what} K, which is {problem.k}. Pad K to {problem.k + -problem.k % span}."
-    if problem.zero_points and problem.weights == "e4m3":
-        yield "Zero points are for integer weights, and these are e4m3. Leave them out."
+    if problem.zero_points and not WEIGHTS[problem.weights].takes_zero_points:
+        yield f"Zero points are for integer weights, and these are {problem.weights}. Leave them out."
     if problem.layout != "nt" or problem.batch > 1 or problem.experts:
         yield "A packed weight is one linear layer's: the layout nt, with no batch or experts. Make a call for each."
     if problem.acc_dtype == FAST or problem.scaling == "block" or problem.out_dtype == "int32":
@@ -86,17 +79,17 @@ def _experts(problem: Problem) -> Iterator[str]:
 def _epilogue(problem: Problem) -> Iterator[str]:
     if not problem.terms <= set(TERMS):
         yield f"No kernel has the epilogue {problem.epilogue!r}. Join terms with +, from: {', '.join(TERMS)}."
-    if len(activations := [name for name in ACTIVATIONS if name in problem.terms]) > 1:
+    if len(activations := activations_in(problem.epilogue)) > 1:
         yield f"An epilogue has one activation, not {' and '.join(activations)}. Keep one."
     if problem.is_gated and problem.b_mn_major:
-        yield f"gated_silu needs the gate-up weight stored [N,K]. Use the layout {problem.layout[0]}t."
+        yield f"{problem.activation} needs the gate-up weight stored [N,K]. Use the layout {problem.layout[0]}t."
     if problem.is_gated and "beta" in problem.terms:
-        yield "beta adds a matrix of the output's shape before the activation, which gated_silu halves. Use bias."
+        yield f"beta adds a matrix of the output's shape before {problem.activation}, which halves it. Use bias."
     multiple = problem.gated_multiple
     if problem.is_gated and problem.n % multiple:
         yield (
-            f"gated_silu{' with block scales' * (multiple == SCALE_BLOCK)} needs N, gate and up together, to be a "
-            f"multiple of {multiple}. Pad both halves so that N is {problem.n + -problem.n % multiple}."
+            f"{problem.activation}{' with block scales' * (multiple == SCALE_BLOCK)} needs N, gate and up together, "
+            f"to be a multiple of {multiple}. Pad both halves so that N is {problem.n + -problem.n % multiple}."
         )
 
 

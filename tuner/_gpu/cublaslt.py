@@ -9,8 +9,9 @@ from typing import Any
 
 from cuda import pathfinder
 
+from tuner._core.activations import ACTIVATIONS
 from tuner._core.formats import FAST, FP8
-from tuner._core.plan import CALL_VALUES, float_bits
+from tuner._core.plan import Symbols, float_bits
 from tuner._core.problem import Problem
 from tuner._core.toolkit import prefer_matching_library
 from tuner._gpu.driver import DriverError
@@ -20,7 +21,7 @@ _TYPES = {"fp32": 0, "tf32": 0, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "
 _COMPUTE = {"fp32": 68, "int8": 72, "tf32": 77}
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _FAST_ACCUMULATION, _BIAS_TYPE = 3, 4, 7, 25, 26
 _POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18, "out_scale": 20, "amax": 21}
-_EPILOGUES = {"relu": 2, "bias": 4, "gelu": 32}
+_EPILOGUES = {"bias": 4} | {name: row.cublaslt_epilogue for name, row in ACTIVATIONS.items() if row.cublaslt_epilogue}
 # Each pair is for our B, then our A.
 _SCALE_MODE = 31, 32
 _SCALE_MODES = {"row": (3, 3), "block": (5, 4)}
@@ -94,7 +95,7 @@ def can_describe(problem: Problem) -> bool:
     # It pads each row of B's block scales, and each column of A's, to four.
     padded = problem.scaling == "block" and (problem.m % 4 or problem.scale_shapes[0][1] % 4)
     converts = problem.out_dtype in FP8 and problem.dtype not in FP8
-    return not (padded or converts or problem.terms & {"silu", "gated_silu"})
+    return not (padded or converts or problem.terms - {"alpha", "beta", *_EPILOGUES})
 
 
 class _Operation:
@@ -114,8 +115,7 @@ class _Operation:
             self.set(_FAST_ACCUMULATION, c_int8(1))
         for attribute, mode in zip(_SCALE_MODE, _SCALE_MODES.get(problem.scaling, ()), strict=False):
             self.set(attribute, c_int(mode))
-        # By their places among a call's values.
-        self.pointers = {CALL_VALUES.index(name): at for name, at in _POINTERS.items() if name in problem.extra_bytes}
+        self.pointers = {name: at for name, at in _POINTERS.items() if name in problem.extra_bytes}
 
     def set(self, attribute: int, value: Any) -> None:
         _set("cublasLtMatmulDescSetAttribute", self.handle, attribute, value)
@@ -168,24 +168,23 @@ class BoundMatmul:
         self, problem: Problem, handle: c_void_p, matrices: Sequence[c_void_p], algorithm: bytes, workspace_bytes: int
     ) -> None:
         self._operation = _Operation(problem)
-        a, b, c, workspace, addend, stream = self._cells = [c_void_p() for _ in range(6)]
+        a, b, c, workspace, addend, self._stream = (c_void_p() for _ in range(6))
         alpha, beta = c_int(1 if problem.dtype == "int8" else float_bits(1)), c_int(0)
         given = (("alpha", "alpha", alpha), ("beta", "beta", beta), ("beta", "addend", addend))
-        self._given = [(CALL_VALUES.index(name), cell) for term, name, cell in given if term in problem.terms]
+        self._cells: dict[str, Any] = {"a": a, "b": b, "c": c, "workspace": workspace}
+        self._cells |= {name: cell for term, name, cell in given if term in problem.terms}
         inputs = byref(alpha), b, matrices[0], a, matrices[1]
         # With no addend the output stands in for one, if it has that type.
         apart = "beta" in problem.terms or problem.out_dtype in FP8
         output = byref(beta), addend if apart else c, matrices[2], c, matrices[3]
-        means = (c_uint64 * 8).from_buffer_copy(algorithm), workspace, c_size_t(workspace_bytes), stream
+        means = (c_uint64 * 8).from_buffer_copy(algorithm), workspace, c_size_t(workspace_bytes), self._stream
         self._arguments = handle, self._operation.handle, *inputs, *output, *means
 
-    def enqueue(self, values: Sequence[int], stream: int) -> None:
-        """`values` are as for a plan."""
-        a, b, c, workspace, _, on = self._cells
-        a.value, b.value, c.value, workspace.value = values[:4]
-        on.value = stream
-        for place, cell in self._given:
-            cell.value = values[place]
-        for place, attribute in self._operation.pointers.items():
-            self._operation.set(attribute, c_void_p(values[place]))
+    def enqueue(self, values: Symbols, stream: int) -> None:
+        """`values` has each of a call's values that the problem uses, by its name in a plan."""
+        self._stream.value = stream
+        for name, cell in self._cells.items():
+            cell.value = values[name]
+        for name, attribute in self._operation.pointers.items():
+            self._operation.set(attribute, c_void_p(values[name]))
         _call("cublasLtMatmul", *self._arguments)

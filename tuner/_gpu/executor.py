@@ -7,7 +7,8 @@ from ctypes import c_void_p
 from functools import partial
 from typing import Any
 
-from tuner._core.plan import CALL_VALUES, Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
+from tuner._core.arguments import CALL_VALUES
+from tuner._core.plan import Plan, Scalar, Step, Symbols, TensorMap, evaluate, mentions
 from tuner._gpu.driver import checked, cu, fail, libcuda
 
 _SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "pointer": ctypes.c_uint64}
@@ -75,23 +76,23 @@ class BoundPlan:
     def __init__(self, steps: Sequence[tuple[Step, Any]], symbols: Symbols) -> None:
         self._symbols = symbols
         self._launches = []
-        # For each address, the arguments that depend on it: the offset from it, a cell, and any tensor map.
-        self._uses: list[list[tuple[int, Any, Any]]] = [[] for _ in CALL_VALUES]
-        self._addresses = [symbols.get(name, 0) for name in CALL_VALUES]
+        # For each value of a call, the arguments that depend on it: the offset from it, a cell, and any tensor map.
+        self._uses: dict[str, list[tuple[int, Any, Any]]] = {name: [] for name in CALL_VALUES}
+        self._values = {name: symbols.get(name, 0) for name in CALL_VALUES}
         self._replace_address = libcuda().cuTensorMapReplaceAddress
         for step, function in steps:
             values = [self._bind(argument) for argument in step.arguments]
             grid = [evaluate(side, symbols) for side in step.grid]
             self._launches.append(Launch(function, grid, step.block, values, step.shared_bytes, _attributes(step)))
 
-    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
-        """`addresses` are the first of `CALL_VALUES`: a, b, c, the workspace, then any extras."""
-        for index, address in enumerate(addresses):
-            if address == self._addresses[index]:
+    def enqueue(self, values: Symbols, stream: int) -> None:
+        """`values` has some of `CALL_VALUES`. Any other stays as it was in the last call."""
+        for name, value in values.items():
+            if value == self._values[name]:
                 continue
-            self._addresses[index] = address
-            for offset, cell, tensor_map in self._uses[index]:
-                cell.value = address + offset
+            self._values[name] = value
+            for offset, cell, tensor_map in self._uses[name]:
+                cell.value = value + offset
                 if tensor_map is not None and (status := self._replace_address(tensor_map, cell)):
                     fail(status)
         for launch in self._launches:
@@ -103,7 +104,7 @@ class BoundPlan:
             cell = _SCALARS[argument.type](evaluate(expr, self._symbols))
         else:
             expr, tensor_map, cell = argument.address, _encode(argument, self._symbols), c_void_p()
-        for name, uses in zip(CALL_VALUES, self._uses, strict=True):
+        for name, uses in self._uses.items():
             if mentions(expr, name):
                 uses.append((evaluate(expr, self._symbols) - self._symbols[name], cell, tensor_map))
         return cell if tensor_map is None else tensor_map
@@ -169,7 +170,7 @@ def _encode(argument: TensorMap, symbols: Symbols) -> Any:
             [cu.cuuint32_t(1)] * len(argument.box),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             _SWIZZLES[argument.swizzle_bytes],
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,  # 256 bytes is slower on Hopper
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )

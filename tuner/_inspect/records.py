@@ -5,24 +5,6 @@ from typing import Any
 
 from tuner._core.problem import Problem
 from tuner._core.results import Finalist, Result
-from tuner._kernels.compiler import nvrtc
-from tuner._kernels.compiler.templates import Templates
-from tuner._kernels.families import FAMILIES
-
-
-def is_stale(result: Result, templates: Templates) -> bool | None:
-    """Whether compiling the winner today could give another kernel, or None if there is no NVRTC to compile it.
-
-    A stale one still runs.
-    """
-    variant = result.best.variant
-    return is_outdated(variant.family, variant.template_hash, result.best.nvrtc_version, templates)
-
-
-def is_outdated(family: str, template_hash: str, nvrtc_version: str, templates: Templates) -> bool | None:
-    if (installed := nvrtc.installed_version()) is None:
-        return None
-    return family not in FAMILIES or template_hash != templates.hash(family) or nvrtc_version != installed
 
 
 def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:

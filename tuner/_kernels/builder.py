@@ -16,6 +16,7 @@ from tuner._kernels.compiler.cache import compile_cached
 from tuner._kernels.compiler.report import parse_report
 from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families.config import Config
+from tuner._kernels.generated import Generated
 from tuner._kernels.pruning import reject_compiled
 
 
@@ -24,15 +25,14 @@ class Builder:
     templates: Templates
     target: Target
 
-    def variant(self, config: Config) -> Variant:
-        return Variant(config.family, config.knobs, self.templates.hash(config.family))
+    def generate(self, config: Config, problem: Problem) -> Generated:
+        source, gpu = self.templates.render(config.family, config.constants(problem)), self.target.gpu
+        return Generated(source, nvrtc.options_for(gpu.arch), config.plan(problem, gpu))
 
     def build(self, config: Config, problem: Problem) -> Kernel | Trial:
-        """The kernel, or the record of why there is none."""
-        variant, footprint = self.variant(config), config.footprint(problem)
-        source = self.templates.render(config.family, config.constants(problem))
-        options = nvrtc.options_for(self.target.gpu.arch)
-        plan = config.plan(problem, self.target.gpu)
+        """Returns the kernel, or the record of why there is none."""
+        source, options, plan = generated = self.generate(config, problem)
+        variant, footprint = Variant(config.family, config.knobs, generated.fingerprint), config.footprint(problem)
         try:
             compiled = compile_cached(source, options)
             report = parse_report(compiled.log, "gemm")

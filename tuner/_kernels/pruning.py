@@ -64,13 +64,13 @@ def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
 def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Counter[str]) -> Iterator[_Tiling]:
     for grid in space:
         family = FAMILIES[grid.family]
-        if unsuited := family.unsuited(problem, target.gpu):
-            pruned[unsuited.value] += grid.size
+        if reason := family.reject_family(problem, target.gpu):
+            pruned[reason.value] += grid.size
             continue
         usual = {"bk": family.usual_bk(problem)}
         for knobs, rest in grid.for_width(problem.element_bytes).grouped_by(family.tiling):
             typical = family(**knobs, **usual)
-            if reason := typical.reject_tiling() or typical.misfits(problem):
+            if reason := typical.reject_tiling() or typical.reject_tiling_for(problem):
                 pruned[reason.value] += rest.size
             else:
                 yield _Tiling(_tiling_estimate_us(typical, problem, target), typical.mapping(problem), knobs, rest)
@@ -103,7 +103,7 @@ def _reject_details(config: Config, problem: Problem, target: Target) -> Reason 
         return Reason.SHARED_MEMORY
     if registers > target.registers or (not config.trades_registers and registers > register_allowance(threads)):
         return Reason.ESTIMATED_REGISTERS
-    return config.reject(problem, target.gpu)
+    return config.reject_knobs_for(problem, target.gpu)
 
 
 def reject_compiled(report: Report, footprint: Footprint, target: Target) -> Reason | None:

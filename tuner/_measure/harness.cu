@@ -3,11 +3,10 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u64 = unsigned long long;
 
-// In the order of harness.py's lists.
-enum Type { BF16, FP16, E4M3, E5M2, INT8, TF32, FP32, INT32 };
-enum Scaling { UNSCALED, TENSOR, ROW, BLOCK };
-enum Activation { NONE, RELU, GELU, SILU, GATED_SILU };
-enum Weights { DENSE, CODES_INT4, CODES_INT8, CODES_E4M3, SPARSE };
+// harness.py declares the enums Type, Scaling and Weights and the macro FOR_EACH_FUNCTION from the tables, above this.
+static_assert(TYPE_COUNT == 8, "read, write and compare must handle the new type");
+static_assert(SCALING_COUNT == 4, "a_factor and b_factor must handle the new scaling");
+static_assert(WEIGHTS_COUNT == 5, "unpack must handle the new weight format");
 
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
@@ -91,7 +90,8 @@ extern "C" __global__ void fill_side(u16* data, u64 count, u64 seed, u64 pitch, 
     const u64 bits = random_bits(seed, i);
     if (largest == 0) {
       data[i] = 0x4444;
-      for (int four = 0; four < 4; ++four) data[i] ^= (0x489CDE >> 4 * ((bits >> 16 * four) % 65536 % 6) & 15) << 4 * four;
+      for (int four = 0; four < 4; ++four)
+        data[i] ^= (0x489CDE >> 4 * ((bits >> 16 * four) % 65536 % 6) & 15) << 4 * four;
     } else if (codes && i / pitch % 2) {
       data[i] = (bits >> 40) % codes;
     } else {
@@ -118,35 +118,42 @@ struct Case {
   const float *a_scale, *b_scale, *out_scale;
   const int* ends;
   u64 M, N, K, batch, a_m, a_k, b_n, b_k;
-  int type, out_type, side_type, scaling, activation, weights, group_size, zero_points, experts;
+  int type, out_type, side_type, scaling, function, is_gated, weights, group_size, zero_points, experts;
   float alpha, beta, relative, absolute, floor, largest;
 };
 
 __device__ double a_factor(const Case& p, u64 m, u64 k) {
-  return p.scaling == UNSCALED ? 1 : p.a_scale[p.scaling == TENSOR ? 0 : p.scaling == ROW ? m : k / 128 * p.M + m];
+  return p.scaling == SCALING_NONE ? 1
+                                   : p.a_scale[p.scaling == SCALING_TENSOR ? 0
+                                               : p.scaling == SCALING_ROW  ? m
+                                                                           : k / 128 * p.M + m];
 }
 
 __device__ double b_factor(const Case& p, u64 expert, u64 n, u64 k) {
-  if (p.scaling == UNSCALED) return 1;
-  if (p.scaling != BLOCK) return p.b_scale[p.scaling == TENSOR ? expert : expert * p.N + n];
+  if (p.scaling == SCALING_NONE) return 1;
+  if (p.scaling != SCALING_BLOCK) return p.b_scale[p.scaling == SCALING_TENSOR ? expert : expert * p.N + n];
   return p.b_scale[(expert * ((p.N + 127) / 128) + n / 128) * ((p.K + 127) / 128) + k / 128];
 }
 
 // B[k, n] of a packed weight, as docs/serving.md defines it.
 __device__ float unpack(const Case& p, u64 n, unsigned k) {
-  const int bits = p.weights == CODES_INT4 ? 4 : 8;
+  const int bits = p.weights == WEIGHTS_INT4 ? 4 : 8;
   const u8 *codes = (const u8*)p.b + 256, *row = codes + n * (p.K * bits / 8);
   const u16* side = (const u16*)(codes + p.N * (p.K * bits / 8)) + n;
   const u64 pitch = (p.N + 7) / 8 * 8;
-  if (p.weights == SPARSE) {
+  if (p.weights == WEIGHTS_SPARSE) {
     const int positions = (side[k / 16 * pitch] ^ 0x4444) >> k % 16 / 4 * 4;
-    return positions % 4 == k % 4 ? read(row, k / 4 * 2, p.type) : positions / 4 % 4 == k % 4 ? read(row, k / 4 * 2 + 1, p.type) : 0;
+    return positions % 4 == k % 4       ? read(row, k / 4 * 2, p.type)
+           : positions / 4 % 4 == k % 4 ? read(row, k / 4 * 2 + 1, p.type)
+                                        : 0;
   }
   const unsigned fields = 32 / bits, together = p.type <= FP16 ? 2 : 4, within = k % (4 * fields);
-  const unsigned word = k / (4 * fields) * 4 + within / together % 4, field = within % together * (fields / together) + within / (4 * together);
+  const unsigned word = k / (4 * fields) * 4 + within / together % 4,
+                 field = within % together * (fields / together) + within / (4 * together);
   const int code = ((const unsigned*)row)[word] >> field * bits & (1 << bits) - 1;
   side += k / p.group_size * (1 + p.zero_points) * pitch;
-  const float value = p.weights == CODES_E4M3 ? decode_fp8(code, 3, 7) : code - (p.zero_points ? side[pitch] : 1 << bits - 1);
+  const float value =
+      p.weights == WEIGHTS_E4M3 ? decode_fp8(code, 3, 7) : code - (p.zero_points ? side[pitch] : 1 << bits - 1);
   const float scaled = value * read(side, 0, p.type == BF16 ? BF16 : FP16);
   if (p.type > FP16) return scaled;
   u16 rounded;
@@ -155,13 +162,14 @@ __device__ float unpack(const Case& p, u64 n, unsigned k) {
 }
 
 __device__ double b_value(const Case& p, u64 batch, u64 expert, u64 n, u64 k) {
-  if (p.weights != DENSE) return unpack(p, n, k);
+  if (p.weights != WEIGHTS_DENSE) return unpack(p, n, k);
   return read(p.b, (batch + expert) * p.N * p.K + n * p.b_n + k * p.b_k, p.type) * b_factor(p, expert, n, k);
 }
 
 // The scaled product in fp64, kept as fp32 or int32, for the rows from `first` to `end`. Each block of 256 threads
 // makes 64 x 64 of it.
-extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float* product, u64 expert, u64 first, u64 end) {
+extern "C" __global__ void __launch_bounds__(256)
+reference(const Case p, float* product, u64 expert, u64 first, u64 end) {
   __shared__ double a_tile[16][65], b_tile[16][65];
   const u64 M = p.M, N = p.N, K = p.K, batch = blockIdx.y;
   const u64 columns = (N + 63) / 64, m0 = first + blockIdx.x / columns * 64, n0 = blockIdx.x % columns * 64;
@@ -170,7 +178,8 @@ extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float*
   for (u64 k0 = 0; k0 < K; k0 += 16) {
     for (int i = y; i < 64; i += 16) {
       const u64 k = k0 + x, m = m0 + i, n = n0 + i;
-      a_tile[x][i] = k < K && m < end ? read(p.a, batch * M * K + m * p.a_m + k * p.a_k, p.type) * a_factor(p, m, k) : 0;
+      a_tile[x][i] =
+          k < K && m < end ? read(p.a, batch * M * K + m * p.a_m + k * p.a_k, p.type) * a_factor(p, m, k) : 0;
       b_tile[x][i] = k < K && n < N ? b_value(p, batch, expert, n, k) : 0;
     }
     __syncthreads();
@@ -183,7 +192,8 @@ extern "C" __global__ void __launch_bounds__(256) reference(const Case p, float*
     for (int j = 0; j < 4; ++j) {
       const u64 m = m0 + y + 16 * i, n = n0 + x + 16 * j;
       if (m < end && n < N)
-        product[(batch * M + m) * N + n] = p.out_type == INT32 ? __int_as_float((int)(long long)sums[i][j]) : (float)sums[i][j];
+        product[(batch * M + m) * N + n] =
+            p.out_type == INT32 ? __int_as_float((int)(long long)sums[i][j]) : (float)sums[i][j];
     }
 }
 
@@ -203,28 +213,47 @@ __device__ u64 expert_of(const Case& p, u64 row) {
 }
 
 __device__ Bounded affine(const Case& p, const float* product, u64 row, u64 n) {
-  if (p.alpha == 1 && !p.bias && !p.addend && p.scaling == UNSCALED) return {product[row * p.N + n], p.absolute};
-  const float sum = p.alpha * product[row * p.N + n], bias = p.bias ? read(p.bias, expert_of(p, row) * p.N + n, p.side_type) : 0;
+  if (p.alpha == 1 && !p.bias && !p.addend && p.scaling == SCALING_NONE) return {product[row * p.N + n], p.absolute};
+  const float sum = p.alpha * product[row * p.N + n],
+              bias = p.bias ? read(p.bias, expert_of(p, row) * p.N + n, p.side_type) : 0;
   const float addend = p.addend ? p.beta * read(p.addend, row * p.N + n, p.side_type) : 0;
   return {sum + addend + bias, fabsf(p.alpha) * p.absolute + FP32_SLACK * (fabsf(sum) + fabsf(addend) + fabsf(bias))};
 }
 
+// The definition of each activation's function. One that is missing here is a compile error.
+namespace formula {
+__device__ float identity(float x) { return x; }
+__device__ float relu(float x) { return x < 0 ? 0 : x; }
+__device__ float gelu(float x) { return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))); }
+__device__ float silu(float x) { return x / (1 + expf(-x)); }
+}
+
+__device__ float apply(int function, float x) {
+#define CASE(number, name) if (function == number) return formula::name(x);
+  FOR_EACH_FUNCTION(CASE)
+#undef CASE
+  __trap();
+}
+
 __device__ Bounded activated(const Case& p, const float* product, u64 row, u64 n) {
   const auto [x, slack] = affine(p, product, row, n);
-  if (p.activation == NONE) return {x, slack};
-  if (p.activation == RELU) return {x < 0 ? 0 : x, slack};
-  const float value = p.activation == GELU ? 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))) : x / (1 + expf(-x));
-  const Bounded gate{value, STEEPEST * slack + 4 * FP32_SLACK * fabsf(x)};
-  if (p.activation != GATED_SILU) return gate;
+  // The identity and ReLU add no error of their own.
+  const bool is_exact = p.function == FUNCTION_IDENTITY || p.function == FUNCTION_RELU;
+  const Bounded gate{apply(p.function, x), is_exact ? slack : STEEPEST * slack + 4 * FP32_SLACK * fabsf(x)};
+  if (!p.is_gated) return gate;
   const Bounded up = affine(p, product, row, n + p.N / 2);
   return {gate.value * up.value, gate.slack * (fabsf(up.value) + up.slack) + fabsf(gate.value) * up.slack};
 }
 
 // The absolute maximum before scaling must lie between `least_amax` and `most_amax`.
-struct Tally { u64 wrong, unwritten, last_wrong; double error_squares, reference_squares; float least_amax, most_amax; };
+struct Tally {
+  u64 wrong, unwritten, last_wrong;
+  double error_squares, reference_squares;
+  float least_amax, most_amax;
+};
 
 extern "C" __global__ void compare(const Case p, const float* product, Tally* total) {
-  const u64 width = p.activation == GATED_SILU ? p.N / 2 : p.N;
+  const u64 width = p.is_gated ? p.N / 2 : p.N;
   const int bytes = p.out_type <= FP16 ? 2 : p.out_type <= INT8 ? 1 : 4;
   Tally tally = {};
   FOR_EACH(i, p.batch * p.M * width) {
@@ -233,7 +262,7 @@ extern "C" __global__ void compare(const Case p, const float* product, Tally* to
       const long long exact = ((const int*)product)[i];
       want = exact, error = fabsf((float)(((const int*)p.c)[i] - exact));
     } else {
-      const bool needs_place = p.bias || p.activation == GATED_SILU;  // a 64-bit division is slow
+      const bool needs_place = p.bias || p.is_gated;  // a 64-bit division is slow
       auto [value, slack] = activated(p, product, needs_place ? i / width : 0, needs_place ? i % width : i);
       if (p.out_scale) {
         tally.least_amax = fmaxf(tally.least_amax, fabsf(value) * (1 - FP32_SLACK) - slack);
@@ -248,7 +277,9 @@ extern "C" __global__ void compare(const Case p, const float* product, Tally* to
       ++tally.wrong;
       tally.last_wrong = i;
     }
-    tally.unwritten += bytes == 1 ? ((const u8*)p.c)[i] == 0xFF : bytes == 2 ? ((const u16*)p.c)[i] == 0xFFFF : ((const int*)p.c)[i] == -1;
+    tally.unwritten += bytes == 1   ? ((const u8*)p.c)[i] == 0xFF
+                       : bytes == 2 ? ((const u16*)p.c)[i] == 0xFFFF
+                                    : ((const int*)p.c)[i] == -1;
     tally.error_squares += (double)error * error;
     tally.reference_squares += (double)want * want;
   }

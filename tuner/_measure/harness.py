@@ -8,7 +8,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from tuner._core.formats import ACTIVATIONS, ELEMENT_BYTES, SCALINGS, SPARSE, WEIGHTS
+from tuner._core.activations import ACTIVATIONS
+from tuner._core.formats import DTYPES, ELEMENT_BYTES, SCALINGS, SPARSE, WEIGHTS
 from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.packing import HEADER_BYTES
 from tuner._core.plan import bits_float
@@ -26,12 +27,19 @@ Operands: TypeAlias = Mapping[str, int]
 POISON = 0xFF
 _THREADS = 256
 _TALLY = struct.Struct("QQQddff")
-_TYPES = ("bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32", "int32")
 _ADDRESSES = ("a", "b", "c", "bias", "addend", "a_scale", "b_scale", "out_scale")
+_FUNCTIONS = ("identity", *dict.fromkeys(row.function for row in ACTIVATIONS.values()))
 
 
 class _Case(ctypes.Structure):
-    _fields_ = (("addresses", c_uint64 * 9), ("sizes", c_uint64 * 8), ("kinds", c_int * 9), ("numbers", c_float * 6))
+    """Mirrors `Case` in harness.cu."""
+
+    _fields_ = (
+        *((name, c_uint64) for name in (*_ADDRESSES, "ends", "M", "N", "K", "batch", "a_m", "a_k", "b_n", "b_k")),
+        *((name, c_int) for name in ("type", "out_type", "side_type", "scaling", "function", "is_gated")),
+        *((name, c_int) for name in ("weights", "group_size", "zero_points", "experts")),
+        *((name, c_float) for name in ("alpha", "beta", "relative", "absolute", "floor", "largest")),
+    )
 
 
 class Tally(NamedTuple):
@@ -51,7 +59,23 @@ class Tally(NamedTuple):
 
 
 def compile_harness(gpu: Gpu) -> bytes:
-    return compile_cached(Path(__file__).with_suffix(".cu").read_text(), options_for(gpu.arch)).cubin
+    source = _declarations() + Path(__file__).with_suffix(".cu").read_text()
+    return compile_cached(source, options_for(gpu.arch)).cubin
+
+
+def _declarations() -> str:
+    enums = {
+        "Type": {name: row.number for name, row in DTYPES.items()},
+        "Scaling": {f"scaling_{name}": number for name, number in SCALINGS.items()},
+        "Weights": {f"weights_{row.c_name}": row.number for row in WEIGHTS.values()},
+        "Function": {f"function_{name}": number for number, name in enumerate(_FUNCTIONS)},
+    }
+    lines = [
+        f"enum {enum} {{ {''.join(f'{name.upper()} = {x}, ' for name, x in numbers.items())}{enum.upper()}_COUNT }};"
+        for enum, numbers in enums.items()
+    ]
+    cases = " ".join(f"X({number}, {name})" for number, name in enumerate(_FUNCTIONS))
+    return "\n".join([*lines, f"#define FOR_EACH_FUNCTION(X) {cases}", "#line 1", ""])
 
 
 class Harness:
@@ -112,13 +136,13 @@ class Harness:
             self._fill("fill_bytes", *codes)
         lines, pitch = packing.side_shape
         largest = c_float(weight_scale(problem) if problem.is_quantised else 0)
-        style = c_int(_TYPES.index(packing.scale_dtype)), c_int(problem.zero_points << packing.code_bits)
+        style = c_int(DTYPES[packing.scale_dtype].number), c_int(problem.zero_points << packing.code_bits)
         self._fill(
             "fill_side", address + packing.side_at, lines * pitch, seed + 2**32, c_uint64(pitch), largest, *style
         )
 
     def _fill_normal(self, address: int, size_bytes: int, seed: int, dtype: str, deviation: float) -> None:
-        style = c_float(deviation), c_int(_TYPES.index(dtype))
+        style = c_float(deviation), c_int(DTYPES[dtype].number)
         self._fill("fill_normal", address, size_bytes // ELEMENT_BYTES[dtype], seed, *style)
 
     def _fill(self, name: str, address: int, count: int, seed: int, *style: Any) -> None:
@@ -140,15 +164,20 @@ def _int32s(numbers: Sequence[int]) -> bytes:
 
 
 def _case(problem: Problem, operands: Operands, ends: int) -> _Case:
-    a_strides = (1, problem.lda) if problem.a_mn_major else (problem.lda, 1)
-    b_strides = (1, problem.ldb) if problem.b_mn_major else (problem.ldb, 1)
-    types = map(_TYPES.index, (problem.dtype, problem.out_dtype, problem.side_dtype))
-    activation = (None, *ACTIVATIONS).index(problem.activation)
-    alpha, beta = (bits_float(operands[name]) if name in problem.terms else 1 for name in ("alpha", "beta"))
-    weights = WEIGHTS.index(problem.weights), problem.group_size, problem.zero_points
+    a_m, a_k = (1, problem.lda) if problem.a_mn_major else (problem.lda, 1)
+    b_n, b_k = (1, problem.ldb) if problem.b_mn_major else (problem.ldb, 1)
     return _Case(
-        (*(operands.get(name, 0) for name in _ADDRESSES), ends),
-        (problem.m, problem.n, problem.k, problem.batch, *a_strides, *b_strides),
-        (*types, SCALINGS.index(problem.scaling), activation, *weights, problem.experts),
-        (alpha, beta, *tolerance(problem), LARGEST.get(problem.out_dtype, 0)),
+        **{name: operands.get(name, 0) for name in _ADDRESSES},
+        **{"M": problem.m, "N": problem.n, "K": problem.k, "a_m": a_m, "a_k": a_k, "b_n": b_n, "b_k": b_k},
+        **{name: getattr(problem, name) for name in ("batch", "is_gated", "group_size", "zero_points", "experts")},
+        **{name: bits_float(operands[name]) if name in problem.terms else 1 for name in ("alpha", "beta")},
+        **tolerance(problem)._asdict(),
+        ends=ends,
+        type=DTYPES[problem.dtype].number,
+        out_type=DTYPES[problem.out_dtype].number,
+        side_type=DTYPES[problem.side_dtype].number,
+        scaling=SCALINGS[problem.scaling],
+        function=_FUNCTIONS.index(ACTIVATIONS[problem.activation].function if problem.activation else "identity"),
+        weights=WEIGHTS[problem.weights].number,
+        largest=LARGEST.get(problem.out_dtype, 0),
     )

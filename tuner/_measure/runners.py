@@ -2,8 +2,9 @@
 
 import typing
 
+from tuner._core.arguments import CALL_VALUES
 from tuner._core.kernel import Kernel
-from tuner._core.plan import CALL_VALUES, Symbols, evaluate
+from tuner._core.plan import Symbols, evaluate
 from tuner._core.results import Status
 from tuner._gpu.context import Stream
 from tuner._gpu.executor import LoadedPlan
@@ -12,8 +13,8 @@ from tuner._measure.bench import Fault
 from tuner._measure.harness import POISON, Harness, Operands
 
 
-def call_values(operands: Operands, **changes: int) -> list[int]:
-    return [changes.get(name) or operands.get(name, 0) for name in CALL_VALUES]
+def call_values(operands: Operands, **changes: int) -> dict[str, int]:
+    return {name: changes.get(name) or operands.get(name, 0) for name in CALL_VALUES}
 
 
 class Launcher(typing.Protocol):

@@ -45,8 +45,7 @@ class Headline(NamedTuple):
     gpu: Gpu
     problem: Problem
     family: str
-    template_hash: str
-    nvrtc_version: str
+    digest: str
     time_us: float
     cublaslt_us: float | None
     measured_at: str
@@ -89,8 +88,7 @@ class Reader:
 
     def headlines(self, selects: Selector = _everything) -> list[Headline]:
         query = """
-        SELECT winners.gpu_id, winners.problem_id, family, template_hash, kernels.nvrtc_version, finalists.time_us,
-            baselines.time_us, finished_at
+        SELECT winners.gpu_id, winners.problem_id, family, digest, finalists.time_us, baselines.time_us, finished_at
         FROM winners JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
         JOIN runs ON runs.id = finalists.run_id LEFT JOIN baselines ON baselines.run_id = runs.id
         """
@@ -193,9 +191,9 @@ class Reader:
 
     def search_trials(self, run_id: int) -> list[Trial]:
         """With those of the interrupted searches that this one carried on."""
-        return [trial for run in self._sittings(self._row("runs", run_id)) for trial in self.trials(run["id"])]
+        return [trial for run in self._with_resumed_runs(self._row("runs", run_id)) for trial in self.trials(run["id"])]
 
-    def _sittings(self, search: Row) -> list[Row]:
+    def _with_resumed_runs(self, search: Row) -> list[Row]:
         query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? AND id < ?"
         earlier = self._rows(query, search["gpu_id"], search["problem_id"], search["scope"], search["id"])
         return [*self._since_last_finished(earlier), search]
@@ -256,7 +254,7 @@ class Reader:
         """Counts the trials of the interrupted searches that this one carried on, too."""
         pruned: Counter[str] = Counter(json.loads(search["pruned"]))
         trials: Counter[str] = Counter()
-        for run in self._sittings(search):
+        for run in self._with_resumed_runs(search):
             query = "SELECT status, detail, count(*) AS count FROM trials WHERE run_id = ? GROUP BY status, detail"
             for row in self._rows(query, run["id"]):
                 trials[row["status"]] += row["count"]

@@ -21,6 +21,8 @@ Row: TypeAlias = Mapping[str, Any]
 LISTED = "(SELECT value FROM json_each(?))"
 # The statuses of trials that did not misbehave on the GPU.
 HARMLESS = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
+# SQLite gives these back as integers.
+_STORED_FLAGS = [field.name for field in fields(Problem) if field.type is bool]
 
 
 def now() -> str:
@@ -53,7 +55,7 @@ def gpu(row: Row) -> Gpu:
 
 
 def problem(row: Row) -> Problem:
-    return Problem(**columns(Problem, {**row, "zero_points": bool(row["zero_points"])}))
+    return Problem(**columns(Problem, row) | {name: bool(row[name]) for name in _STORED_FLAGS})
 
 
 def toolchain(row: Row) -> Toolchain:

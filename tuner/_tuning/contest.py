@@ -11,11 +11,11 @@ from tuner._core.results import Pick
 from tuner._kernels.builder import compile_threads
 from tuner._measure.bench import Bench, Setup
 from tuner._store.writer import Run
-from tuner._tuning.briefing import Briefing
 from tuner._tuning.finals import Finals
 from tuner._tuning.journal import Journal
 from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import nothing_survived
+from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Listener
 from tuner._tuning.search import Search
 
@@ -34,10 +34,10 @@ def make_run(
 class Contest:
     """Making one starts compiling, and needs no GPU."""
 
-    def __init__(self, briefing: Briefing, recipe: Recipe) -> None:
-        self._briefing, self._recipe = briefing, recipe
+    def __init__(self, prior: PriorResults, recipe: Recipe) -> None:
+        self._prior, self._recipe = prior, recipe
         with contextlib.ExitStack() as stack:
-            self._search = Search(briefing, recipe, stack.enter_context(compile_threads()))
+            self._search = Search(prior, recipe, stack.enter_context(compile_threads()))
             self._compiling = stack.pop_all()
 
     def close(self) -> None:
@@ -52,21 +52,21 @@ class Contest:
         before_races: Callable[[], None] = lambda: None,
     ) -> list[Pick]:
         """`budget_s` replaces the recipe's. Returns the picks of cuBLASLt's that reached the final."""
-        briefing, options, search = self._briefing, self._recipe.options, self._search
-        problem = briefing.problem
+        prior, options, search = self._prior, self._recipe.options, self._search
+        problem = prior.problem
         finals = Finals(bench, journal, problem, options, random.Random(options.seed), listener)
         with self._compiling:
             setup = prepare(bench, problem, options, search.estimate_us)
-            journal.begin(make_run(briefing.gpu, problem, self._recipe, setup, search.pruned))
+            journal.begin(make_run(prior.gpu, problem, self._recipe, setup, search.pruned))
             picks = finals.best_picks(setup.picks)  # the GPU would be idle, for the first candidates are compiling
             search.run(bench, journal, listener, budget_s or options.search_s)
 
         challengers = search.fastest(options.places.heats)
-        if not challengers and not briefing.previous:
+        if not challengers and not prior.previous:
             raise nothing_survived(problem, search.trials)
         before_races()
         kernels = finals.best_kernels(challengers)
-        standings, baseline = finals.final([*kernels, *filter(None, [briefing.previous])], picks, briefing.defender)
+        standings, baseline = finals.final([*kernels, *filter(None, [prior.previous])], picks, prior.incumbent)
         if not any(standing.in_scope for standing in standings):
             raise NoKernelError(
                 f"Every finalist for {problem} failed under sustained load. Run again to try the next best."

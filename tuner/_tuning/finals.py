@@ -49,11 +49,11 @@ class Finals:
         return [entrant for entrant in field if isinstance(entrant, Kernel)]
 
     def final(
-        self, kernels: Sequence[Kernel], picks: Sequence[Pick], defender: Kernel | None = None
+        self, kernels: Sequence[Kernel], picks: Sequence[Pick], incumbent: Kernel | None = None
     ) -> tuple[list[Standing], Baseline | None]:
-        """`defender` is a stored winner from outside the search's scope."""
+        """`incumbent` is a stored winner from outside the search's scope."""
         in_scope = {kernel.digest: kernel for kernel in kernels}
-        everyone = ({defender.digest: defender} if defender else {}) | in_scope
+        everyone = ({incumbent.digest: incumbent} if incumbent else {}) | in_scope
         placings = self._race([*everyone.values(), *picks], self.options.protocol, "final")
         standings = [
             Standing(entrant, timing, error, entrant.digest in in_scope)

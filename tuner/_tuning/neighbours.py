@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +11,10 @@ from sqlite_utils import Database
 from tuner._core.errors import TunerError
 from tuner._core.formats import SPARSE
 from tuner._core.hardware import Gpu, Target
-from tuner._core.kernel import Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Trial
 from tuner._core.support import why_unsupported
-from tuner._kernels.families import FAMILIES
+from tuner._kernels.families import config_of
 from tuner._kernels.families.config import Config
 from tuner._kernels.pruning import estimate_config_us, reject_config
 from tuner._store import connection
@@ -72,14 +70,6 @@ def precedents(neighbours: Iterable[Neighbour], gpu: Gpu, problem: Problem) -> l
         if any(times_us):
             found.append(Precedent(_offset(near.gpu, near.problem, gpu, problem), points, times_us))
     return found
-
-
-def config_of(variant: Variant) -> Config | None:
-    """A knob that was added since has its default."""
-    family, knobs = FAMILIES.get(variant.family), variant.config
-    if family is None or any(field.default is MISSING and field.name not in knobs for field in fields(family)):
-        return None
-    return family(**knobs) if all(value in family.domains.get(knob, ()) for knob, value in knobs.items()) else None
 
 
 def _sample(trials: Sequence[Trial]) -> list[Trial]:

@@ -8,17 +8,17 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from tuner._core.errors import NoKernelError
-from tuner._core.kernel import Kernel
+from tuner._core.kernel import Kernel, Knob, Variant
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
 from tuner._kernels.families.config import Config, Reason
 from tuner._kernels.pruning import survey
 from tuner._measure.bench import Bench, Fault
-from tuner._tuning.briefing import Briefing
 from tuner._tuning.journal import Journal
 from tuner._tuning.neighbours import precedents
 from tuner._tuning.options import Recipe
 from tuner._tuning.pipeline import Pipeline, lead, require_candidates
+from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Listener, Progress
 
 _BATCH_TRIALS = 16
@@ -49,15 +49,21 @@ def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
 class Search:
     """Making one prunes the space, takes up what an interrupted search left, and starts compiling."""
 
-    def __init__(self, briefing: Briefing, recipe: Recipe, pool: Executor) -> None:
-        problem, builder, options = briefing.problem, recipe.builder(briefing.gpu), recipe.options
+    def __init__(self, prior: PriorResults, recipe: Recipe, pool: Executor) -> None:
+        problem, builder, options = prior.problem, recipe.builder(prior.gpu), recipe.options
         self._problem, self._builder, self._options = problem, builder, options
         found = survey(recipe.space, problem, builder.target)
         require_candidates(found, problem, builder)
 
-        failed = briefing.failed
-        everything = {builder.variant(candidate.config): candidate for candidate in found.candidates}
-        self._candidates = {variant: candidate for variant, candidate in everything.items() if variant not in failed}
+        everything = {(candidate.config.family, candidate.config.knobs): candidate for candidate in found.candidates}
+
+        def is_current(variant: Variant) -> bool:
+            """Whether today's config is still the kernel that the stored trial ran."""
+            candidate = everything.get(_point(variant))
+            return bool(candidate and builder.generate(candidate.config, problem).fingerprint == variant.template_hash)
+
+        failed = {_point(variant) for variant in prior.failed if is_current(variant)}
+        self._candidates = {point: candidate for point, candidate in everything.items() if point not in failed}
         if not self._candidates:
             raise NoKernelError(f"Every config for {problem} has failed before. Fix the template, or widen --space.")
         if len(self._candidates) < len(everything):
@@ -65,13 +71,14 @@ class Search:
         self.pruned = found.pruned
         self.estimate_us = min(candidate.estimate_us for candidate in self._candidates.values())
 
-        earlier, spent_s = briefing.unfinished
-        usable = [t for t in earlier if t.variant in self._candidates and t.status is not Status.COMPILE_ERROR]
+        earlier, spent_s = prior.unfinished
+        usable = [t for t in earlier if _point(t.variant) in self._candidates and t.status is not Status.COMPILE_ERROR]
+        usable = [trial for trial in usable if is_current(trial.variant)]
         self.trials = list({trial.variant: trial for trial in usable}.values())
         self._best = min(self._passed(), key=_time_us, default=None)
         # An earlier search that found nothing leaves this one its whole allowance.
         self._spent_s, self._uncounted = (spent_s, 0) if self._best else (0.0, len(self.trials))
-        indices = {variant: index for index, variant in enumerate(self._candidates)}
+        indices = {point: index for index, point in enumerate(self._candidates)}
         self._pipeline = Pipeline(
             pool,
             builder,
@@ -80,8 +87,8 @@ class Search:
             seed=options.seed,
             limit=options.trials and options.trials - self._count,
             ahead=lead(options.trials, core_count()),
-            known={indices[trial.variant]: trial.time_us for trial in self.trials},
-            precedents=precedents(briefing.neighbours, briefing.gpu, problem),
+            known={indices[_point(trial.variant)]: trial.time_us for trial in self.trials},
+            precedents=precedents(prior.neighbours, prior.gpu, problem),
         )
 
     def run(self, bench: Bench, journal: Journal, listener: Listener, budget_s: float) -> None:
@@ -129,7 +136,7 @@ class Search:
         leading: list[Config] = []
         surplus: list[Config] = []
         for trial in sorted(self._passed(), key=_time_us):
-            config = self._candidates[trial.variant].config
+            config = self._candidates[_point(trial.variant)].config
             tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
             seen[tiling] += 1
             (leading if seen[tiling] <= _PLACES_PER_TILING else surplus).append(config)
@@ -160,6 +167,10 @@ class Search:
         except Fault as fault:
             return failed_trial(built, fault)
         return Trial(built.variant, Status.OK, _SHORT_LOOK * cut_short, built.resources, time_us, error)
+
+
+def _point(variant: Variant) -> tuple[str, tuple[tuple[str, Knob], ...]]:
+    return variant.family, variant.knobs
 
 
 def _time_us(trial: Trial | None) -> float:

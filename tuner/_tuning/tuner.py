@@ -22,11 +22,11 @@ from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
 from tuner._store.reader import Reader
 from tuner._store.writer import Writer
-from tuner._tuning.briefing import Briefing, read_briefing
 from tuner._tuning.contest import Contest, make_run, prepare
 from tuner._tuning.finals import Finals
 from tuner._tuning.journal import StoredJournal
 from tuner._tuning.options import Recipe
+from tuner._tuning.prior import PriorResults, read_prior_results
 from tuner._tuning.progress import Listener, Progress
 
 
@@ -74,7 +74,7 @@ class Tuner:
             self._listener(Progress(problem, "pruning"))
             self._bench.start()
             readied = self._readied.pop(problem, None)
-            contest = readied.result() if readied else Contest(self._briefing(db, problem), self._recipe)
+            contest = readied.result() if readied else Contest(self._prior_results(db, problem), self._recipe)
             journal = StoredJournal(Writer(db))
             self._finalist_picks[problem] = contest.run(
                 self._bench, journal, self._listener, budget_s, lambda: self._ready(db, upcoming)
@@ -98,13 +98,13 @@ class Tuner:
                 journal.finish(standings, baseline)
             return journal.result
 
-    def _briefing(self, db: Database, problem: Problem) -> Briefing:
-        return read_briefing(db, self.gpu, problem, self._recipe, nvrtc.version())
+    def _prior_results(self, db: Database, problem: Problem) -> PriorResults:
+        return read_prior_results(db, self.gpu, problem, self._recipe, nvrtc.version())
 
     def _ready(self, db: Database, problem: Problem | None) -> None:
         if problem:
             thread = ThreadPoolExecutor(1, "pruning")
-            self._readied[problem] = thread.submit(Contest, self._briefing(db, problem), self._recipe)
+            self._readied[problem] = thread.submit(Contest, self._prior_results(db, problem), self._recipe)
             thread.shutdown(wait=False)
 
 

@@ -16,12 +16,12 @@ class Unsuitable(Exception):
 
 
 class Call(NamedTuple):
-    """The operands are column-major, `letters` say which are transposed, and `leading` has lda, ldb and ldc."""
+    """The operands are column-major, `transposes` say which are transposed, and `leading` has lda, ldb and ldc."""
 
     m: int
     n: int
     k: int
-    letters: str
+    transposes: str
     types: tuple[str, str]
     out_dtype: str
     batch: int = 1
@@ -41,7 +41,7 @@ class Call(NamedTuple):
         dtype, other = self.types
         if dtype != other:
             raise Unsuitable(f"the operands have different types, {dtype} and {other}")
-        first, second = self.letters[0], self.letters[1]
+        first, second = self.transposes[0], self.transposes[1]
         if self.row_major_output:  # column-major storage is row-major storage of the transpose
             m, n, layout = self.m, self.n, _FLIPPED[first] + _FLIPPED[second]
         else:  # the output is the same bytes as its row-major transpose, in which the operands trade places

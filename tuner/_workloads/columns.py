@@ -5,41 +5,29 @@ import re
 from collections.abc import Callable
 
 from tuner._core.errors import InputError
+from tuner._core.fields import FIELDS, type_columns
 from tuner._core.formats import parse_dtype
 from tuner._workloads.cells import parse_calls
 
 DEEPBENCH_FIELDS = ("a_t", "b_t")
 
 
-def _types(*owners: str) -> tuple[str, ...]:
-    """Such as in_dtype, in_type, dtype_in and type_in."""
-    words = "dtype", "type", "data_type", "precision"
-    return tuple(name for owner in owners for word in words for name in (f"{owner}_{word}", f"{word}_{owner}"))
-
-
-# Each field, with the other names that people's tables have for it.
+# Each column that is read, with the other names that people's tables have for it.
 _OTHER_NAMES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("group", "shape", "m", "n", "k", "layout", *DEEPBENCH_FIELDS, "epilogue", "weights"), ()),
-    "dtype": ("data_type", "dtypes", "element_type", *_types("in", "input", "ab", "operand")),
-    "a_dtype": ("q_dtype_a", *_types("a", "x", "act", "activation")),
-    "b_dtype": ("q_dtype_w", *_types("b", "w", "weight")),
-    "out_dtype": _types("out", "output", "result", "c", "d"),
-    "acc_dtype": _types("acc", "accum", "accumulator", "accumulation"),
-    "fast_accum": ("use_fast_accum", "fast_accumulation", "fast_acc"),
+    **dict.fromkeys(("group", "shape", "m", "n", "k", *DEEPBENCH_FIELDS), ()),
+    **{name: field.other_columns for name, field in FIELDS.items()},
+    "a_dtype": ("q_dtype_a", *type_columns("a", "x", "act", "activation")),
+    "b_dtype": ("q_dtype_w", *type_columns("b", "w", "weight")),
+    "acc_dtype": type_columns("acc", "accum", "accumulator", "accumulation"),
     "bias": ("has_bias", "use_bias", "with_bias", "add_bias", "bias_vector"),
     "activation": ("act", "activation_type", "activation_function"),
-    "batch": ("batches", "batch_size", "batch_count", "num_batches", "n_batches", "bs"),
     "count": (
         *("counts", "calls", "call_count", "num_calls", "n_calls", "number_of_calls", "#_calls", "#_of_calls"),
         *("occurrences", "invocations", "instances", "repeats", "repetitions"),
     ),
-    "scaling": ("scaling_type", "scaling_mode", "scale_mode"),
-    "group_size": (),
-    "zero_points": ("zero_point", "has_zp"),
-    "experts": ("num_experts", "n_experts"),
 }
-_FIELDS = {name: field for field, others in _OTHER_NAMES.items() for name in (field, *others)}
-_UNSPACED = {name.replace("_", ""): field for name, field in _FIELDS.items()} | {"dtype": "dtype"}
+_FIELD_OF_NAME = {name: field for field, others in _OTHER_NAMES.items() for name in (field, *others)}
+_UNSPACED = {name.replace("_", ""): field for name, field in _FIELD_OF_NAME.items()} | {"dtype": "dtype"}
 del _UNSPACED["at"], _UNSPACED["bt"]
 # These names often mean something else, so each is read only if its first value suits the field.
 _VAGUE_NAMES: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -55,7 +43,7 @@ def plain_name(text: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _field_named(name: str) -> str | None:
-    return _FIELDS.get(name) or _UNSPACED.get(name.replace("_", ""))
+    return _FIELD_OF_NAME.get(name) or _UNSPACED.get(name.replace("_", ""))
 
 
 def field_of(name: str, value: str) -> str | None:

@@ -1,8 +1,10 @@
 """One row of a table, or one object of a JSON list, as a problem: from our own fields, or DeepBench's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from tuner._core.errors import InputError
+from tuner._core.fields import FIELDS, Field
 from tuner._core.formats import DENSE, ELEMENT_BYTES, FAST, QUANTISED, parse_dtype, parse_weights
 from tuner._core.problem import make_problem, parse_dimension, parse_shape
 from tuner._workloads.blas import Call, Unsuitable
@@ -31,20 +33,9 @@ def read_record(fields: Mapping[str, str], place: int | str, *, deepbench: bool 
 def _ours(fields: Mapping[str, str]) -> Use:
     accumulation = fields.get("acc_dtype", "").lower()
     shape, (dtype, weights, out_dtype) = _shape(fields), _types(fields)
-    problem = make_problem(
-        shape,
-        dtype,
-        fields.get("layout", "nt"),
-        out_dtype=out_dtype,
-        epilogue=_epilogue(fields),
-        batch=parse_dimension("The batch", digits(fields.get("batch", "1"))),
-        scaling=fields.get("scaling"),
-        fast_accum=parse_truth("fast_accum", fields.get("fast_accum", "false")) or accumulation == FAST,
-        weights=weights,
-        group_size=_count("The group size", fields.get("group_size", "0")),
-        zero_points=parse_truth("zero_points", fields.get("zero_points", "false")),
-        experts=_count("The count of experts", fields.get("experts", "0")),
-    )
+    given = {name: _parse(name, FIELDS[name], cell) for name, cell in fields.items() if name in FIELDS}
+    given |= {"dtype": dtype, "weights": weights, "out_dtype": out_dtype, "epilogue": _epilogue(fields)}
+    problem = make_problem(shape, **given | ({"fast_accum": True} if accumulation == FAST else {}))
     summed = "fp32" if problem.acc_dtype == FAST else problem.acc_dtype
     if accumulation not in (FAST, "") and parse_dtype(accumulation) != summed:
         raise InputError(f"{problem.dtype} is summed in {summed}, not {accumulation}. Correct acc_dtype.")
@@ -85,19 +76,23 @@ def _has_bias(cell: str) -> bool:
 def _deepbench(fields: Mapping[str, str]) -> Use:
     if "layout" in fields:
         raise InputError("a_t and b_t describe a column-major product, and layout a row-major one. Keep one kind.")
-    letters = "".join("nt"[parse_truth(name, fields.get(name, ""))] for name in DEEPBENCH_FIELDS)
+    transposes = "".join("nt"[parse_truth(name, fields.get(name, ""))] for name in DEEPBENCH_FIELDS)
     untyped = _TYPE_FIELDS.isdisjoint(fields)
     stated = _ours({**fields, "dtype": "fp16"} if untyped else fields).problem
     if stated.is_packed or stated.experts:
         raise InputError("a_t and b_t describe a dense product, with no packed weights or experts. Use layout.")
     types = stated.dtype, stated.dtype
-    call = Call(stated.m, stated.n, stated.k, letters, types, stated.out_dtype, stated.batch, epilogue=stated.epilogue)
-    call = call._replace(scaling=stated.scaling, fast_accum=stated.acc_dtype == FAST)
+    call = Call(stated.m, stated.n, stated.k, transposes, types, stated.out_dtype, stated.batch)
+    call = call._replace(epilogue=stated.epilogue, scaling=stated.scaling, fast_accum=stated.fast_accum)
     return call.use(*[_DEEPBENCH_NOTE] * untyped)
 
 
-def _count(name: str, cell: str) -> int:
-    return 0 if (number := digits(cell)) == "0" else parse_dimension(name, number)
+def _parse(name: str, field: Field, cell: str) -> Any:
+    if field.kind is not int:
+        return parse_truth(name, cell) if field.kind is bool else cell
+    number = digits(cell)
+    # Exported tables have 0 for a count that does not apply.
+    return 0 if number == "0" and not field.default else parse_dimension(f"The {name.replace('_', ' ')}", number)
 
 
 def _shape(fields: Mapping[str, str]) -> tuple[int, int, int]:

@@ -20,10 +20,10 @@ _TYPES = {
     "float8_e5m2": "e5m2",
 }
 _OPS = ("gemm", "gemmandbias", "gemmstridedbatched", "scaledgemm")
-_OP = re.compile(r"(?P<kind>[a-z]+)tunableop_(?P<types>.+)_(?P<letters>[nt]{2})")
+_OP = re.compile(r"(?P<kind>[a-z]+)tunableop_(?P<types>.+)_(?P<transposes>[nt]{2})")
 _TYPE = re.compile(r"float[48]_[a-z0-9]+(?:_x2)?|[^_]+")
 _PARAMS = re.compile(
-    r"(?P<letters>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<leading>#_#_#))?"
+    r"(?P<transposes>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<leading>#_#_#))?"
     r"(?:_rw_(?P<rowwise>[01]))?(?:_bias_(?P<bias>\w+))?".replace("#", "[0-9]{1,18}")
 )
 _DELIMITER = re.compile("[,;\t|]")
@@ -64,8 +64,10 @@ def _use(op: str, params: str) -> Use:
         raise Unsuitable(f"{name['kind'][:40]} is not an operation that is known here")
     if not name or not sizes:
         raise InputError(f"{f'{op},{params}'[:80]!r} is not a PyTorch TunableOp row. One looks like: {_EXAMPLE}")
-    if name["letters"] != sizes["letters"]:
-        raise InputError(f"The operation says {name['letters']}, and its sizes say {sizes['letters']}. Correct one.")
+    if name["transposes"] != sizes["transposes"]:
+        raise InputError(
+            f"The operation says {name['transposes']}, and its sizes say {sizes['transposes']}. Correct one."
+        )
     if (name["kind"] == "gemmstridedbatched") != bool(sizes["batch"]):
         raise InputError("A batched operation, and no other, has _B_ and a batch after its sizes. Correct the row.")
     a, b, out = _types(name["types"], 3 if name["kind"] == "scaledgemm" else 1)
@@ -73,7 +75,7 @@ def _use(op: str, params: str) -> Use:
         int(sizes["m"]),
         int(sizes["n"]),
         int(sizes["k"]),
-        sizes["letters"],
+        sizes["transposes"],
         (a, b),
         "fp32" if out == "tf32" else out,
         batch=int(sizes["batch"] or 1),

@@ -80,18 +80,27 @@ class Table:
         [M, K] and `b` is [E, K, N]: each expert in turn takes that many rows, with its own `b_scale` and `bias`.
         """
         b, packing = (b._data, b._spelling) if type(b) is PackedWeight else (b, None)
-        arrays = a, b, bias, addend, a_scale, b_scale, out_scale, amax, expert_rows
-        numbers = [None if number is None else float(number) for number in (alpha, beta)]
+        arrays = {"a": a, "b": b, "bias": bias, "addend": addend, "a_scale": a_scale, "b_scale": b_scale}
+        arrays |= {"out_scale": out_scale, "amax": amax, "expert_rows": expert_rows, "out": out}
 
         def run(*tensors: Any) -> Any:
-            self._is_tensor(tensors[0])
-            dtype = self._torch.dtype_named(out_dtype)
-            request = self._torch.Request(*tensors[:-1], *numbers, activation, dtype, bool(fast_accum), packing)
-            return self._torch.gemm(self._number, request, tensors[-1])
+            given = dict(zip(arrays, tensors, strict=True))
+            self._is_tensor(given["a"])
+            into = given.pop("out")
+            request = self._torch.Request(
+                **given,
+                alpha=None if alpha is None else float(alpha),
+                beta=None if beta is None else float(beta),
+                activation=activation,
+                out_dtype=self._torch.dtype_named(out_dtype),
+                fast_accum=bool(fast_accum),
+                packing=packing,
+            )
+            return self._torch.gemm(self._number, request, into)
 
         if self._is_tensor(a):
-            return run(*arrays, out)
-        result = _arrays.through_dlpack(run, *arrays, out, hosts=["torch"])
+            return run(*arrays.values())
+        result = _arrays.through_dlpack(run, *arrays.values(), hosts=["torch"])
         return result if out is None else out
 
     def patch(self, model: Any) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from tuner._core.problem import make_problem
-from tuner.runtime._dispatch import BEFORE_BIAS, Dispatcher, Route
+from tuner.runtime._dispatch import Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 
 _KINDS = {name: make_problem((1, 1, 1), name) for name in ("bfloat16", "float16", "float32")}
@@ -57,9 +57,9 @@ def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any, bias: Any) -
             route = _cupy_route(dispatcher, a, (left, right, result), bias)
             if route.bound:
                 workspace = cupy.cuda.alloc(route.workspace_bytes)  # the pool keeps it to this stream
-                extras = (*BEFORE_BIAS, bias.data.ptr) if route.fuses_bias else ()
-                addresses = left.address, right.address, result.address, workspace.ptr, *extras
-                route.enqueue(addresses, cupy.cuda.get_current_stream().ptr)
+                values = {"a": left.address, "b": right.address, "c": result.address, "workspace": workspace.ptr}
+                values |= {"bias": bias.data.ptr} if route.fuses_bias else {}
+                route.enqueue(values, cupy.cuda.get_current_stream().ptr)
                 return c if bias is None or route.fuses_bias else cupy.add(c, bias, out=c)
             dispatcher.count_miss(route)
         if c.size and bias is None:

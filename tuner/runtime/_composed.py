@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from tuner._core.activations import ACTIVATIONS, Activation
 from tuner._core.formats import FAST, SCALE_BLOCK
 from tuner._core.problem import Problem
 from tuner.runtime._codes import unpack
@@ -19,12 +20,11 @@ from tuner.runtime._experts import by_expert
 from tuner.runtime._request import Request, operand_dtype
 from tuner.runtime._tensors import has_memory
 
-_ACTIVATIONS = {
-    None: lambda x: x,
+# By the `function` of each row of ACTIVATIONS.
+_FUNCTIONS = {
     "relu": functional.relu,
     "gelu": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
-    "gated_silu": lambda x: functional.silu(x[..., : x.shape[-1] // 2]) * x[..., x.shape[-1] // 2 :],
 }
 _FP8_CAPABILITY = 8, 9
 # From PyTorch 2.8, a product of 16-bit operands on the GPU can keep its fp32 sums.
@@ -69,7 +69,12 @@ def _value(request: Request, problem: Problem) -> Any:
         value = value + (request.addend if request.beta is None else request.beta * request.addend.float())
     if request.bias is not None:
         value = value + request.bias
-    return _ACTIVATIONS[request.activation](value)
+    return _activated(value, ACTIVATIONS[request.activation]) if request.activation else value
+
+
+def _activated(value: Any, activation: Activation) -> Any:
+    function, half = _FUNCTIONS[activation.function], value.shape[-1] // 2
+    return function(value[..., :half]) * value[..., half:] if activation.is_gated else function(value)
 
 
 def _scales(request: Request) -> list[Any]:

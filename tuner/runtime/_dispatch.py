@@ -6,14 +6,14 @@ import itertools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 from tuner._core.card import Card
 from tuner._core.entry import Entry
 from tuner._core.kernel import dense_symbols
-from tuner._core.plan import EXTRAS, STRIDES, Plan, Symbols, evaluate
+from tuner._core.plan import STRIDES, Plan, Symbols, evaluate
 from tuner._core.problem import Problem
 from tuner._core.support import why_unsupported
 from tuner._deploy import machine
@@ -24,8 +24,6 @@ from tuner._gpu.executor import BoundPlan, LoadedPlan
 from tuner.runtime._operands import ALIGNMENT, Matrix
 
 _MAX_ROUTES = 4096
-# The values that come between the addresses and the bias in a call.
-BEFORE_BIAS = (0,) * EXTRAS.index("bias")
 # A rough cost of adding a bias in a pass of its own, which the framework's product would have fused.
 _PASS_US = 1.5
 _PASS_BYTES_PER_US = 3e6
@@ -54,14 +52,14 @@ class Route:
             self._current, self._primary_address = ctypes.c_void_p(), int(primary)
             self._get_current, self._current_reference = libcuda().cuCtxGetCurrent, ctypes.byref(self._current)
 
-    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
+    def enqueue(self, values: Symbols, stream: int) -> None:
         assert self.bound
         self._get_current(self._current_reference)
         if self._used and self._current.value == self._primary_address:
-            self.bound.enqueue(addresses, stream)
+            self.bound.enqueue(values, stream)
             return
         with context.borrowed(self._primary):
-            self.bound.enqueue(addresses, stream)
+            self.bound.enqueue(values, stream)
         self._used = True
 
     def first_use(self) -> contextlib.AbstractContextManager[None]:

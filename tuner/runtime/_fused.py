@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuner._core.plan import ADDRESSES, CALL_VALUES, STRIDES, float_bits
+from tuner._core.arguments import ARGUMENTS
+from tuner._core.plan import STRIDES, float_bits
 from tuner._core.problem import Problem
 from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
-from tuner.runtime._request import Request, describe, operand_dtype, other_readings
+from tuner.runtime._request import Request, describe, operand_dtype, other_readings, schema
 from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, launch
-
-_GIVEN = CALL_VALUES[len(ADDRESSES) :]
 
 
 def gemm(number: int, request: Request, out: Any) -> Any:
@@ -86,7 +85,7 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
     ready = _as_kernels_take(request, problem)
     direct = out is not None and _can_write(out, ready)
     c = out if direct else ready.a.new_empty(request.result_shape, dtype=request.result_dtype)
-    launch(route, ready.a.data_ptr(), ready.b.data_ptr(), c, *_extras(ready).values())
+    launch(route, c, a=ready.a.data_ptr(), b=ready.b.data_ptr(), **_extras(ready))
     for written in (ready.amax, out if direct else None):
         if written is not None:
             torch.autograd.graph.increment_version(written)
@@ -126,11 +125,15 @@ def _spread(scale: Any, rows: int, count: int, beside: Any) -> Any:
 
 
 def _extras(request: Request) -> dict[str, int]:
-    numbers = {"alpha": request.alpha, "beta": request.beta}
-    values = {name: float_bits(1 if number is None else number) for name, number in numbers.items()}
-    tensors = {name: getattr(request, name) for name in _GIVEN if name not in numbers}
-    values |= {name: 0 if tensor is None else tensor.data_ptr() for name, tensor in tensors.items()}
-    return {name: values[name] for name in _GIVEN}
+    """Returns the call's values as a plan takes them. A tensor that is left out is null, and a number is 1."""
+    values = {}
+    for name, argument in ARGUMENTS.items():
+        given = getattr(request, name)
+        if argument.is_address:
+            values[name] = 0 if given is None else given.data_ptr()
+        else:
+            values[name] = float_bits(1 if given is None else given)
+    return values
 
 
 def _route(dispatcher: Dispatcher, request: Request, problem: Problem) -> Route:
@@ -173,20 +176,18 @@ def _op_unrounded(*arguments: Any) -> Any:
     return unrounded(request, describe(request))
 
 
-# A `Scalar` may be worked out from a dynamic size, where a `float` would need a graph for each value.
-_REQUEST = (
-    "Tensor a, Tensor b, Tensor? bias, Tensor? addend, Tensor? a_scale, Tensor? b_scale, Tensor? out_scale, {} amax, "
-    "Tensor? expert_rows, Scalar? alpha, Scalar? beta, str? activation, ScalarType? out_dtype, bool fast_accum, "
-    "str? packing"
-)
 # Inductor fails on an op that may write to an optional argument if that is None, so `amax` has an op of its own.
-_SCHEMA = f"({_REQUEST}, int table) -> Tensor"
-_op = torch.library.custom_op("gemm_tuner::gemm", _op_eager, mutates_args=(), schema=_SCHEMA.format("Tensor?"))
+_op = torch.library.custom_op(
+    "gemm_tuner::gemm", _op_eager, mutates_args=(), schema=f"({schema()}, int table) -> Tensor"
+)
 _op_with_amax = torch.library.custom_op(
-    "gemm_tuner::gemm_amax", _op_eager, mutates_args=("amax",), schema=_SCHEMA.format("Tensor(a!)")
+    "gemm_tuner::gemm_amax",
+    _op_eager,
+    mutates_args=("amax",),
+    schema=f"({schema(amax='Tensor(a!)')}, int table) -> Tensor",
 )
 _op.register_fake(_op_fake)
 _op_with_amax.register_fake(_op_fake)
 # The compiler expands this one into PyTorch's own operations, and differentiates those.
-torch.library.define("gemm_tuner::gemm_unrounded", f"({_REQUEST.format('Tensor?')}) -> Tensor")
+torch.library.define("gemm_tuner::gemm_unrounded", f"({schema()}) -> Tensor")
 torch.library.impl("gemm_tuner::gemm_unrounded", "CompositeImplicitAutograd", _op_unrounded)

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tuner._core.activations import ACTIVATIONS
+from tuner._core.arguments import ARGUMENTS
 from tuner._core.errors import InputError
-from tuner._core.formats import ACTIVATIONS, FP8, SCALE_BLOCK, parse_dtype
+from tuner._core.formats import FP8, SCALE_BLOCK, parse_dtype
 from tuner._core.packing import Packing
 from tuner._core.problem import Problem, make_problem
 from tuner._core.support import why_unsupported
@@ -98,7 +100,7 @@ class Request:
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return *self.a.shape[:-1], self.b_shape[-1] // (2 if self.activation == "gated_silu" else 1)
+        return *self.a.shape[:-1], self.b_shape[-1] // (2 if self.activation in _GATED else 1)
 
     @property
     def result_dtype(self) -> Any:
@@ -109,7 +111,19 @@ class Request:
 
 
 _ARGUMENTS = [field.name for field in fields(Request)]
-_TENSORS = _ARGUMENTS[: _ARGUMENTS.index("alpha")]
+# The type of each in an op. A `Scalar` may come from a dynamic size, where a `float` would need a graph for each value.
+_SCHEMA_TYPES = {
+    **dict.fromkeys(("a", "b"), "Tensor"),
+    **{name: "Tensor?" if argument.is_address else "Scalar?" for name, argument in ARGUMENTS.items()},
+    **{"activation": "str?", "out_dtype": "ScalarType?", "fast_accum": "bool", "packing": "str?"},
+}
+_TENSORS = [name for name in _ARGUMENTS if _SCHEMA_TYPES[name].startswith("Tensor")]
+_GATED = tuple(name for name, row in ACTIVATIONS.items() if row.is_gated)
+
+
+def schema(**changes: str) -> str:
+    """Returns a request's arguments as PyTorch declares an op's. `changes` gives some of them another type."""
+    return ", ".join(f"{(_SCHEMA_TYPES | changes)[name]} {name}" for name in _ARGUMENTS)
 
 
 def other_readings(request: Request, problem: Problem) -> list[Problem]:
@@ -156,7 +170,7 @@ def describe(request: Request) -> Problem:
     problem = replace(problem, group_size=packing.group_size, zero_points=packing.zero_points) if packing else problem
     problem = replace(problem, scaling=_scalings(request, problem)[0]) if request.is_scaled else problem
     if problem.is_gated and problem.n % 2:
-        raise ValueError(f"gated_silu needs as many gate columns as up columns, and b has {problem.n} in all.")
+        raise ValueError(f"{problem.activation} needs as many gate columns as up columns, and b has {problem.n}.")
     # PyTorch serves the sizes that no kernel takes.
     usual: dict[str, Any] = {
         "n": SCALE_BLOCK,

@@ -57,8 +57,9 @@ def cast(x: Any, dtype: Any) -> Any:
     return x.to(dtype) if eligible else x
 
 
-def launch(route: Route, a_address: int, b_address: int, c: Any, *extras: int) -> None:
+def launch(route: Route, c: Any, **values: int) -> None:
+    """`values` has the addresses of `a` and `b`, and any other argument that the problem uses."""
     # The caching allocator keeps a workspace to its stream, and to its graph under capture.
     workspace = c.new_empty(route.workspace_bytes, dtype=torch.uint8) if route.workspace_bytes else None
-    addresses = a_address, b_address, c.data_ptr(), 0 if workspace is None else workspace.data_ptr(), *extras
-    route.enqueue(addresses, _current_stream(c.get_device()))
+    values["c"], values["workspace"] = c.data_ptr(), 0 if workspace is None else workspace.data_ptr()
+    route.enqueue(values, _current_stream(c.get_device()))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tuner._core.problem import make_problem
-from tuner.runtime._dispatch import BEFORE_BIAS, DISPATCHERS, Dispatcher, Route
+from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._fused import gemm
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 from tuner.runtime._request import Request, dtype_named, operand_dtype
@@ -36,7 +36,7 @@ def matmul(number: int, a: Any, b: Any, out: Any) -> Any:
 def linear(number: int, x: Any, weight: Any, bias: Any) -> Any:
     if x.dtype in _EIGHT_BIT:
         product_shape(x, weight, b_is_weight=True)
-        return gemm(number, Request(x, weight.t(), bias), None)
+        return gemm(number, Request(x, weight.t(), bias=bias), None)
     if is_ordinary(x, weight) and (bias is None or is_ordinary(bias, bias)):
         return _product(DISPATCHERS[number], x, weight, True, bias)
     x, weight, bias = _autocast(x, weight, bias)
@@ -100,9 +100,9 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
             return _framework_linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
     c = a.new_empty(*shape)  # parsed faster than one tuple
     if route.fuses_bias:
-        launch(route, a_address, b_address, c, *BEFORE_BIAS, bias.data_ptr())
+        launch(route, c, a=a_address, b=b_address, bias=bias.data_ptr())
         return c
-    launch(route, a_address, b_address, c)
+    launch(route, c, a=a_address, b=b_address)
     return c if bias is None else c.add_(bias)
 
 
@@ -123,7 +123,7 @@ def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
         dispatcher.remember(key, route)
     if route.bound is None or _overlaps(out, a) or _overlaps(out, b):
         return out.copy_(_product(dispatcher, a, b, False))
-    launch(route, a.data_ptr(), b.data_ptr(), out)
+    launch(route, out, a=a.data_ptr(), b=b.data_ptr())
     torch.autograd.graph.increment_version(out)
     return out
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from tests.support import sample_configs
 from tests.varieties import EVERY_KIND, varied
-from tuner._core.formats import ELEMENT_BYTES
+from tuner._core.formats import ELEMENT_BYTES, LAYOUTS
 from tuner._core.hardware import typical_gpu
 from tuner._core.kernel import dense_symbols
 from tuner._core.packing import HEADER_BYTES
 from tuner._core.plan import Plan, TensorMap, evaluate, mentions
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._kernels.families import FAMILIES, Mma, Wgmma
 
 GPU = typical_gpu("sm_90a")
@@ -31,7 +31,7 @@ def cases(draw):
     shape = draw(st.tuples(*(st.integers(1, limit // unit).map(lambda x: x * unit) for limit in limits)))
     plain = st.builds(make_problem, st.just(shape), st.sampled_from(["bf16", "fp16"]), st.sampled_from(LAYOUTS))
     problem = draw(plain | st.builds(varied, st.sampled_from(list(EVERY_KIND)), st.just(shape)))
-    family = draw(st.sampled_from([name for name, family in FAMILIES.items() if not family.unsuited(problem, GPU)]))
+    family = draw(st.sampled_from([name for name, kind in FAMILIES.items() if not kind.reject_family(problem, GPU)]))
     (config,) = sample_configs(family, problem, GPU, 1)
     return config, problem, dense_symbols(problem, draw(st.integers(8, 200))) | ADDRESSES
 

@@ -6,8 +6,9 @@ import pytest
 
 from tests.support import build_all, sample_configs
 from tests.varieties import EVERY_KIND, VARIETIES, varied
+from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import ARCHITECTURES, typical_gpu
-from tuner._core.problem import LAYOUTS, make_problem
+from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 from tuner._kernels.families import FAMILIES, Gemv, Mma, Qgemv, Simt, Skinny, Wgmma
 from tuner._measure.elementwise import compile_pass, library_parts
@@ -67,10 +68,10 @@ def test_every_architecture_has_a_kernel_for_each_type_that_it_supports(arch):
         if not why_unsupported(problem := varied(name, (40, 128, 256)), gpu):
             small = (
                 Mma(32, 32, 128 // problem.element_bytes, 16, 16)
-                if not Mma.unsuited(problem, gpu)
+                if not Mma.reject_family(problem, gpu)
                 else Simt(32, 16, 8, 4, 4)
             )
-            assert small.unsuited(problem, gpu) is None
+            assert small.reject_family(problem, gpu) is None
             built += len(build_all([small], problem, gpu))
     assert built == {"sm_75": 2, "sm_80": 4, "sm_86": 4, "sm_87": 4}.get(arch, 5)
     assert compile_harness(gpu)

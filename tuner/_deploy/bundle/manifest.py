@@ -10,6 +10,7 @@ from typing import Any
 
 from tuner._core.card import Card
 from tuner._core.entry import Entry, Listing, Vendor
+from tuner._core.fields import FIELDS
 from tuner._core.kernel import Kernel, Resources, Variant
 from tuner._core.plan import Plan
 from tuner._core.problem import Problem
@@ -18,8 +19,7 @@ from tuner._core.results import Pick
 FORMAT = "gemm-tuner-bundle"
 VERSION = 3
 MANIFEST = "manifest.json"
-# Version 1 has no scales either.
-_BEFORE_VERSION_3 = {"scaling": "none", "weights": "dense", "group_size": 0, "zero_points": False, "experts": 0}
+_ADDED_FIELDS = {name: field.in_old_bundles for name, field in FIELDS.items() if field.in_old_bundles is not None}
 _PROBLEM_FIELDS = operator.itemgetter(*(field.name for field in fields(Problem)))
 _ENTRY_FIELDS = operator.itemgetter("arch", "backend", "l2", "forced", "kernel", "cublaslt")
 
@@ -96,7 +96,7 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
 
 
 def _listing(record: Mapping[str, Any], code: Callable[..., tuple[str, bytes, Plan]]) -> Listing:
-    record = {**_BEFORE_VERSION_3, **record}
+    record = {**_ADDED_FIELDS, **record}
     card, problem = Card(record["gpu"], record["sm_count"]), Problem(*_PROBLEM_FIELDS(record))
     arch, backend, l2, forced, ours, theirs = _ENTRY_FIELDS(record)
 

@@ -4,7 +4,7 @@
 static inline void gt_make_dense(gt_problem* p) {
   p->lda = p->layout == GT_TN || p->layout == GT_TT ? p->m : p->k;
   p->ldb = p->layout == GT_NN || p->layout == GT_TN ? p->n : p->k;
-  p->ldc = p->epilogue & GT_GATED_SILU ? p->n / 2 : p->n;
+  p->ldc = p->epilogue & GT__GATED ? p->n / 2 : p->n;
   p->stride_a = (int64_t)((uint64_t)p->m * (uint64_t)p->k), p->stride_b = (int64_t)((uint64_t)p->n * (uint64_t)p->k);
   p->stride_c = (int64_t)((uint64_t)p->m * (uint64_t)p->ldc);
 }
@@ -23,20 +23,30 @@ static inline gt_problem gt_dense_problem(int64_t m, int64_t n, int64_t k, gt_dt
   return p;
 }
 
+/* The bits that a packed weight has for each element, or 0 if this is no packed format. */
+static inline unsigned gt__code_bits(uint32_t weights) {
+  return /* CODE_BITS */;
+}
+
+/* Whether every type, layout, scaling, format and term is one that this header defines. */
+static inline int gt__is_known(const gt_problem* p) {
+  return /* IS_KNOWN */;
+}
+
 /* Describes B as a packed weight, whose bytes, header included, p->b points to on the device. `header` is the first
  * 36 of them on the host, and `size_bytes` counts them all. n, k and dtype must be the weight's already.
  * int8 activations get tensor scaling and a bf16 output. */
 static inline gt_status gt_set_packed_weight(gt_problem* p, const void* header, size_t size_bytes) {
   struct { uint32_t version, n, k, dtype, weights, group_size, zero_points; } h;
-  uint64_t span;
+  uint64_t span, side_bytes;
   if (!p || !header || size_bytes < 256 || memcmp(header, "GEMMPACK", 8) != 0) return GT_INVALID_ARGUMENT;
   memcpy(&h, (const char*)header + 8, sizeof h);
   if (h.version != GT_PACKING_VERSION) return GT_OTHER_PACKING;
   if (h.n != p->n || h.k != p->k || h.dtype != (uint32_t)p->dtype || p->layout != GT_NT) return GT_INVALID_ARGUMENT;
   span = h.weights == GT_WEIGHTS_SPARSE ? 16 : h.group_size;
-  if (h.weights < GT_WEIGHTS_INT4 || h.weights > GT_WEIGHTS_SPARSE || span < 1 || span > 128 || h.zero_points > 1) return GT_INVALID_ARGUMENT;
-  if (size_bytes != 256 + (uint64_t)h.n * h.k / (h.weights == GT_WEIGHTS_INT4 ? 2 : 1) + h.k / span * (1 + h.zero_points) * ((h.n + 7ull) / 8 * 16))
-    return GT_INVALID_ARGUMENT;
+  if (!gt__code_bits(h.weights) || span < 1 || span > 128 || h.zero_points > 1) return GT_INVALID_ARGUMENT;
+  side_bytes = h.k / span * (1 + h.zero_points) * ((h.n + 7ull) / 8 * 16);
+  if (size_bytes != 256 + (uint64_t)h.n * h.k * gt__code_bits(h.weights) / 8 + side_bytes) return GT_INVALID_ARGUMENT;
   p->weights = (gt_weights)h.weights, p->group_size = (int)h.group_size, p->zero_points = (int)h.zero_points;
   if (p->out_dtype == GT_INT32) p->out_dtype = GT_BF16;
   if (p->dtype == GT_INT8 && p->scaling == GT_SCALING_NONE) p->scaling = GT_SCALING_TENSOR;
@@ -83,11 +93,7 @@ static inline void gt__bind(int64_t* symbols, const gt_context* context, const g
   symbols[GT__A] = (int64_t)p->a, symbols[GT__B] = (int64_t)p->b, symbols[GT__C] = (int64_t)p->c;
   symbols[GT__SM_COUNT] = symbols[GT__CLUSTER_SMS] = context->sm_count;
   symbols[GT__WORKSPACE] = (int64_t)workspace;
-  symbols[GT__A_SCALE] = (int64_t)p->a_scale, symbols[GT__B_SCALE] = (int64_t)p->b_scale;
-  symbols[GT__OUT_SCALE] = (int64_t)p->out_scale, symbols[GT__AMAX] = (int64_t)p->amax;
-  symbols[GT__BIAS] = (int64_t)p->bias, symbols[GT__ADDEND] = (int64_t)p->addend;
-  symbols[GT__ALPHA] = gt__bits(p->alpha), symbols[GT__BETA] = gt__bits(p->beta);
-  symbols[GT__EXPERT_ROWS] = (int64_t)p->expert_rows;
+  /* BIND_ARGUMENTS */
   symbols[GT__STRIDE_A] = p->stride_a, symbols[GT__STRIDE_B] = p->stride_b, symbols[GT__STRIDE_C] = p->stride_c;
 }
 
@@ -110,7 +116,8 @@ static inline int gt__is_nearer(int64_t tuned, int64_t other, int64_t m) {
 static inline int gt__is_as_tuned(const gt_problem* p) {
   gt_problem dense = *p;
   gt_make_dense(&dense);
-  if (p->batch > 1 && (p->stride_a != dense.stride_a || p->stride_b != dense.stride_b || p->stride_c != dense.stride_c)) return 0;
+  if (p->batch > 1 && (p->stride_a != dense.stride_a || p->stride_b != dense.stride_b || p->stride_c != dense.stride_c))
+    return 0;
   return p->lda == dense.lda && p->ldb == dense.ldb && p->ldc == dense.ldc &&
          (p->a | p->b | p->c | p->bias | p->addend | p->a_scale | p->b_scale) % 256 == 0;
 }
@@ -127,10 +134,7 @@ static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p
   for (i = 0; i < GT__ENTRIES; ++i) {
     const gt__entry* e = &gt__entries[i];
     if (e->n != p->n || e->k != p->k || e->card != context->card) continue;
-    if (e->dtype != (int)p->dtype || e->layout != (int)p->layout || e->out_dtype != (int)p->out_dtype) continue;
-    if (e->scaling != (int)p->scaling || e->epilogue != p->epilogue || e->fast_accum != !!p->fast_accum || e->batch != p->batch) continue;
-    if (e->weights != (int)p->weights || e->group_size != p->group_size || e->zero_points != !!p->zero_points) continue;
-    if (e->experts != p->experts) continue;
+    if (/* KEY_DIFFERS */) continue;
     if (p->m < 1 || p->m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * p->m) continue;
     if (choice.entry >= 0 && !gt__is_nearer(e->m, choice.tuned_m, p->m)) continue;
     if (e->kernel >= 0 && !gt__admits(&gt__kernels[e->kernel], symbols)) continue;
@@ -170,7 +174,8 @@ static inline void gt__resolve(gt__launch* launch, const gt__step* step, const i
     for (side = 0; side < argument->rank && side < GT__MAX_RANK; ++side) {
       value->shape[side] = (cuuint64_t)gt__evaluate(argument->shape[side], symbols);
       value->box[side] = (cuuint32_t)gt__evaluate(argument->box[side], symbols);
-      if (side + 1 < argument->rank) value->stride_bytes[side] = (cuuint64_t)gt__evaluate(argument->stride_bytes[side], symbols);
+      if (side + 1 < argument->rank)
+        value->stride_bytes[side] = (cuuint64_t)gt__evaluate(argument->stride_bytes[side], symbols);
     }
   }
 }

@@ -28,14 +28,14 @@ typedef enum {
   GT_OTHER_PACKING    /* The weight was packed in a format version that these kernels do not read. */
 } gt_status;
 
-typedef enum { GT_BF16, GT_FP16, GT_E4M3, GT_E5M2, GT_INT8, GT_TF32, GT_FP32, GT_INT32 } gt_dtype;
+typedef enum { /* DTYPE */ } gt_dtype;
 /* The scales are fp32: one each; [m] and [n]; or [ceil(k/128), m] and [ceil(n/128), ceil(k/128)]. */
-typedef enum { GT_SCALING_NONE, GT_SCALING_TENSOR, GT_SCALING_ROW, GT_SCALING_BLOCK } gt_scaling;
-/* The terms of an epilogue, to be joined with |. GT_GATED_SILU makes C n/2 wide. */
-enum { GT_ALPHA = 1, GT_BETA = 2, GT_BIAS = 4, GT_RELU = 8, GT_GELU = 16, GT_SILU = 32, GT_GATED_SILU = 64 };
+typedef enum { /* SCALING */ } gt_scaling;
+/* The terms of an epilogue, to be joined with |. A gated activation makes C n/2 wide. */
+enum { /* EPILOGUE */ };
 /* Whether A and B are stored transposed. GT_NT has B stored [n,k], as the weight of a linear layer is. */
-typedef enum { GT_NT, GT_NN, GT_TN, GT_TT } gt_layout;
-typedef enum { GT_WEIGHTS_DENSE, GT_WEIGHTS_INT4, GT_WEIGHTS_INT8, GT_WEIGHTS_E4M3, GT_WEIGHTS_SPARSE } gt_weights;
+typedef enum { /* LAYOUT */ } gt_layout;
+typedef enum { /* WEIGHTS */ } gt_weights;
 typedef enum { GT_MATCH_MISS, GT_MATCH_NEAREST, GT_MATCH_EXACT } gt_match;
 
 /* Start from gt_dense_problem, which also sets any fields that later versions add. */
@@ -74,10 +74,8 @@ typedef struct {
 /* ---- The table. Names that start with gt__ or GT__ are private. ---- */
 
 /* An expression is an index into gt__nodes. An operator's operands are expressions, and a symbol's number is `left`. */
-enum { GT__NUMBER, GT__SYMBOL, GT__ADD, GT__SUB, GT__MUL, GT__DIV, GT__CEIL_DIV, GT__MIN, GT__MAX };
-enum { GT__M, GT__N, GT__K, GT__BATCH, GT__LDA, GT__LDB, GT__LDC, GT__SM_COUNT, GT__CLUSTER_SMS,
-       GT__A, GT__B, GT__C, GT__WORKSPACE, GT__A_SCALE, GT__B_SCALE, GT__OUT_SCALE, GT__AMAX, GT__BIAS,
-       GT__ADDEND, GT__ALPHA, GT__BETA, GT__EXPERT_ROWS, GT__STRIDE_A, GT__STRIDE_B, GT__STRIDE_C, GT__SYMBOLS };
+enum { GT__NUMBER, GT__SYMBOL, /* OPERATORS */ };
+enum { /* SYMBOLS */, GT__SYMBOLS };
 enum { GT__I32, GT__I64, GT__POINTER, GT__TENSOR_MAP };
 #define GT__MAX_RANK 5
 
@@ -91,12 +89,15 @@ typedef struct {
   const char* entry;
   int grid[3], block[3], cluster[3], shared_bytes, dependent_launch, first_argument, arguments;
 } gt__step;
-typedef struct { const uint64_t* cubin; int first_step, steps, first_precondition, preconditions, workspace_bytes; } gt__kernel;
+typedef struct {
+  const uint64_t* cubin;
+  int first_step, steps, first_precondition, preconditions, workspace_bytes;
+} gt__kernel;
 typedef struct { const char* name; int sm_count; } gt__card;
 typedef struct {
   int card;
-  int64_t m, n, k, batch;
-  int dtype, out_dtype, scaling, epilogue, fast_accum, layout, weights, group_size, zero_points, experts;
+  int64_t m, n, k;
+  int /* KEY */;
   int kernel; /* -1 where cuBLASLt won */
   uint64_t algorithm[8];
   size_t cublaslt_version, cublaslt_workspace_bytes;

@@ -7,11 +7,10 @@ from typing import Any
 
 from tuner._core.entry import Entry
 from tuner._core.errors import InputError
-from tuner._core.formats import ELEMENT_BYTES, FAST, SCALINGS, SPARSE, TERMS, WEIGHTS
 from tuner._core.kernel import Kernel
 from tuner._core.packing import VERSION
 from tuner._core.plan import OPERATORS, SYMBOLS, Expr, Scalar, Step, TensorMap
-from tuner._core.problem import LAYOUTS
+from tuner._deploy.header.declarations import GATED_TERMS, constant, declarations, key_of
 from tuner._deploy.lookup import MAX_M_RATIO
 
 HEADER = "gemm_tuner.h"
@@ -26,6 +25,8 @@ def c_header(entries: Sequence[Entry]) -> str:
     text = (folder / "dispatcher.h").read_text()
     for part in ("choosing", "launching"):
         text = text.replace(f"/* {part.upper()} */\n", (folder / f"{part}.h").read_text())
+    for name, code in declarations().items():
+        text = text.replace(f"/* {name} */", code)
     return text.replace("/* TABLES */", tables.text())
 
 
@@ -36,10 +37,10 @@ def _string(text: str) -> str:
     return '"' + "".join(spellings.get(byte) or f"\\{byte:03o}" for byte in text.encode()) + '"'
 
 
-def _name(prefix: str, word: str, known: Sequence[str]) -> str:
+def _private_name(word: str, known: Sequence[str]) -> str:
     if word not in known:
         raise InputError(f"The database has {word!r} where one of {', '.join(known)} belongs. Tune that entry again.")
-    return prefix + word.upper()
+    return f"GT__{word.upper()}"
 
 
 def _words(data: bytes) -> list[str]:
@@ -73,14 +74,8 @@ class _Tables:
         self._add(
             "entry",
             self._once("card", card, _string(card[0]), card[1]),
-            *_numbers(problem.m, problem.n, problem.k, problem.batch),
-            *(_name("GT_", dtype, list(ELEMENT_BYTES)) for dtype in (problem.dtype, problem.out_dtype)),
-            _name("GT_SCALING_", problem.scaling, SCALINGS),
-            " | ".join(_name("GT_", term, TERMS) for term in sorted(problem.terms)) or 0,
-            int(problem.acc_dtype == FAST),
-            _name("GT_", problem.layout, LAYOUTS),
-            _name("GT_WEIGHTS_", problem.weights, WEIGHTS).replace(SPARSE, "SPARSE"),
-            *_numbers(problem.group_size, problem.zero_points, problem.experts),
+            *_numbers(problem.m, problem.n, problem.k),
+            *key_of(problem),
             -1 if vendor else self._kernel(entry.kernel),
             _words(vendor.pick.algorithm) if vendor else [],
             10000 * major + 100 * minor + patch,
@@ -91,7 +86,8 @@ class _Tables:
         counts = {f"GT__{_plural(name).upper()}": len(self._rows[name]) for name in ("kernel", "step", "card", "entry")}
         numbers = {"GT_MAX_M_RATIO": MAX_M_RATIO, "GT_PACKING_VERSION": VERSION}
         numbers |= {"GT__MAX_ARGUMENTS": self._max_arguments, **counts}
-        lines = [*(f"#define {name} {value}" for name, value in numbers.items()), *self._cubins]
+        lines = [f"#define {name} {value}" for name, value in numbers.items()]
+        lines += [f"#define GT__GATED ({GATED_TERMS})", *self._cubins]
         for name, rows in self._rows.items():
             body = ",\n  ".join(rows or [_PLACEHOLDERS[name]])  # C has no empty arrays
             lines.append(f"static const gt__{name} gt__{_plural(name)}[] = {{\n  {body}\n}};")
@@ -110,8 +106,8 @@ class _Tables:
         if isinstance(expr, int):
             return self._once("node", expr, "GT__NUMBER", expr, 0)
         if isinstance(expr, str):
-            return self._once("node", expr, "GT__SYMBOL", _name("GT__", expr, SYMBOLS), 0)
-        return self._once("node", expr, _name("GT__", expr[0], list(OPERATORS)), *map(self._node, expr[1:]))
+            return self._once("node", expr, "GT__SYMBOL", _private_name(expr, SYMBOLS), 0)
+        return self._once("node", expr, _private_name(expr[0], list(OPERATORS)), *map(self._node, expr[1:]))
 
     def _kernel(self, kernel: Kernel) -> int:
         if (known := self._known.get(("kernel", kernel.digest))) is not None:
@@ -137,11 +133,11 @@ class _Tables:
         self._add("step", _string(step.entry), *geometry, *settings, first, len(step.arguments))
 
     def _argument(self, argument: Scalar | TensorMap) -> None:
-        kind = _name("GT__", argument.type, _ARGUMENT_TYPES)
+        kind = _private_name(argument.type, _ARGUMENT_TYPES)
         if isinstance(argument, Scalar):
             self._add("argument", kind, self._node(argument.value), 0, 0, 0, [], [], [])
             return
-        style = _name("GT_", argument.dtype, list(ELEMENT_BYTES)), int(argument.swizzle_bytes), len(argument.shape)
+        style = constant("dtype", argument.dtype), int(argument.swizzle_bytes), len(argument.shape)
         sizes = (list(map(self._node, part)) for part in (argument.shape, argument.stride_bytes, argument.box))
         self._add("argument", kind, self._node(argument.address), *style, *sizes)
 

@@ -8,10 +8,13 @@ static inline void gt_destroy(gt_context* context) {
   context->card = -1;
 }
 
-static inline int gt__cluster_size(const gt__step* step) { return step->cluster[0] * step->cluster[1] * step->cluster[2]; }
+static inline int gt__cluster_size(const gt__step* step) {
+  return step->cluster[0] * step->cluster[1] * step->cluster[2];
+}
 
 /* Everything but the stream and dependent launch. `attributes` has room for two. */
-static inline void gt__configure(CUlaunchConfig* config, CUlaunchAttribute* attributes, const gt__step* step, const unsigned* grid) {
+static inline void gt__configure(CUlaunchConfig* config, CUlaunchAttribute* attributes, const gt__step* step,
+                                 const unsigned* grid) {
   memset(attributes, 0, 2 * sizeof *attributes);
   memset(config, 0, sizeof *config);
   config->gridDimX = grid[0], config->gridDimY = grid[1], config->gridDimZ = grid[2];
@@ -48,7 +51,8 @@ static inline CUresult gt__load(gt_context* context, int index) {
   for (i = kernel->first_step; result == CUDA_SUCCESS && i < kernel->first_step + kernel->steps; ++i) {
     result = cuModuleGetFunction(&context->functions[i], context->modules[index], gt__steps[i].entry);
     if (result == CUDA_SUCCESS)
-      result = cuFuncSetAttribute(context->functions[i], CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, gt__steps[i].shared_bytes);
+      result = cuFuncSetAttribute(context->functions[i], CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  gt__steps[i].shared_bytes);
     if (result == CUDA_SUCCESS && gt__cluster_size(&gt__steps[i]) > 1)
       result = gt__limit_cluster_sms(&context->cluster_sms[index], context->functions[i], &gt__steps[i]);
   }
@@ -71,7 +75,8 @@ static inline gt_status gt_init(gt_context* context) {
   cuThreadExchangeStreamCaptureMode(&mode);
   for (i = 0; result == CUDA_SUCCESS && i < GT__ENTRIES; ++i) {
     const gt__entry* e = &gt__entries[i];
-    if (e->card == context->card && e->kernel >= 0 && !context->modules[e->kernel]) result = gt__load(context, e->kernel);
+    if (e->card == context->card && e->kernel >= 0 && !context->modules[e->kernel])
+      result = gt__load(context, e->kernel);
   }
   if (result != CUDA_SUCCESS) gt_destroy(context);
   cuThreadExchangeStreamCaptureMode(&mode);
@@ -135,20 +140,24 @@ static inline gt_status gt_gemm(const gt_context* context, const gt_problem* p, 
   gt_problem dense;
   gt_choice choice;
   int i;
-  if (!context || !p || p->m < 0 || p->n < 0 || p->k < 0 || p->batch < 0) return GT_INVALID_ARGUMENT;
+  if (!context || !p || p->m < 0 || p->n < 0 || p->k < 0 || p->batch < 0 || !gt__is_known(p))
+    return GT_INVALID_ARGUMENT;
   if (p->m == 0 || p->n == 0 || p->batch == 0) return GT_SUCCESS;
   dense = *p;
   gt_make_dense(&dense);
   if (p->lda < dense.lda || p->ldb < dense.ldb || p->ldc < dense.ldc) return GT_INVALID_ARGUMENT;
   if (!p->c || (p->k > 0 && (!p->a || !p->b))) return GT_INVALID_ARGUMENT;
-  if ((p->epilogue & GT_BIAS && !p->bias) || (p->epilogue & GT_BETA && p->beta != 0 && !p->addend)) return GT_INVALID_ARGUMENT;
+  if ((p->epilogue & GT_BIAS && !p->bias) || (p->epilogue & GT_BETA && p->beta != 0 && !p->addend))
+    return GT_INVALID_ARGUMENT;
   if (p->scaling > GT_SCALING_TENSOR && (!p->a_scale || (!p->b_scale && !p->weights))) return GT_INVALID_ARGUMENT;
   if (p->experts < 0 || !p->experts != !p->expert_rows) return GT_INVALID_ARGUMENT;
   if (p->batch > 1 && p->stride_c < dense.ldc) return GT_INVALID_ARGUMENT;
   /* A value that the key does not ask for would be passed over in silence. */
-  if ((!(p->epilogue & GT_ALPHA) && p->alpha != 1) || (!(p->epilogue & GT_BIAS) && p->bias) || (!(p->epilogue & GT_BETA) && p->addend))
+  if ((!(p->epilogue & GT_ALPHA) && p->alpha != 1) || (!(p->epilogue & GT_BIAS) && p->bias) ||
+      (!(p->epilogue & GT_BETA) && p->addend))
     return GT_INVALID_ARGUMENT;
-  if ((p->scaling == GT_SCALING_NONE && (p->a_scale || p->b_scale)) || (p->weights && p->b_scale)) return GT_INVALID_ARGUMENT;
+  if ((p->scaling == GT_SCALING_NONE && (p->a_scale || p->b_scale)) || (p->weights && p->b_scale))
+    return GT_INVALID_ARGUMENT;
   if (p->out_dtype != GT_E4M3 && p->out_dtype != GT_E5M2 && (p->out_scale || p->amax)) return GT_INVALID_ARGUMENT;
   choice = gt_lookup(context, p);
   if (choice.match == GT_MATCH_MISS) return GT_MISS;

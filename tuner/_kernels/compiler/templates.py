@@ -7,9 +7,11 @@ from pathlib import Path
 import jinja2
 import jinja2.meta
 
+from tuner._core.arguments import ARGUMENTS, EXTRAS
 from tuner._core.errors import InputError
 from tuner._core.files import data_path
 from tuner._core.text import read_text
+from tuner._kernels.compiler.former_names import FORMER_FILES, MOVED_FILES, with_current_identifiers
 
 
 class Templates:
@@ -21,13 +23,14 @@ class Templates:
         self._hashes: dict[str, str] = {}
         # Jinja's usual `{%` collides with PTX operand lists, so statements hide in C++ comments.
         self._environment = jinja2.Environment(
-            loader=jinja2.FunctionLoader(self._load),
+            loader=jinja2.FunctionLoader(self._guarded),
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
             line_statement_prefix="//%",
             block_start_string="/*%",
             block_end_string="%*/",
         )
+        self._environment.globals["extras"] = tuple((name, ARGUMENTS[name].kernel_type) for name in EXTRAS)
 
     def __reduce__(self) -> tuple[type["Templates"], tuple[object, ...]]:
         return Templates, (self._override, self._files)
@@ -37,53 +40,74 @@ class Templates:
         if self._override is None:
             return
         names = [name for family in families for name in self._sources(family)]
-        if not any((self._override / name).is_file() for name in names):
+        if not any(map(self._overriding_path, names)):
             raise InputError(
                 f"{self._override} holds none of the templates in use, such as {names[0]}. "
                 f"Copy one there from {data_path('templates')} and edit it."
             )
 
     def hash(self, family: str) -> str:
-        """Of the family's template and all that it includes."""
+        """Returns a hash of the text of the family's template and of all that it includes."""
         if family not in self._hashes:
             self._hashes[family] = hashlib.sha256(repr(sorted(self._sources(family).items())).encode()).hexdigest()[:16]
         return self._hashes[family]
 
     def render(self, family: str, constants: Mapping[str, object]) -> str:
         name = f"{family}.cu.j2"
+        included: set[str] = set()
+
+        def is_first_inclusion(header: str) -> bool:
+            is_first = header not in included
+            included.add(header)
+            return is_first
+
         try:
-            return self._environment.get_template(name).render(constants)
+            return self._environment.get_template(name).render(constants, is_first_inclusion=is_first_inclusion)
         except InputError:
             raise
         except Exception as error:  # a template's expressions can raise anything
             raise self._broken(name, error) from None
 
+    def _overriding_path(self, name: str) -> Path | None:
+        """Returns the user's file for this template, under today's name or else under its former one."""
+        if self._override is None:
+            return None
+        paths = (self._override / spelling for spelling in (name, FORMER_FILES.get(name, name)))
+        return next(filter(Path.is_file, paths), None)
+
     def _path(self, name: str) -> Path:
         if name in self._files:
             return self._files[name][0]
-        if self._override is not None and (self._override / name).is_file():
-            return self._override / name
-        return data_path("templates") / name
+        return self._overriding_path(name) or data_path("templates") / name
 
-    def _load(self, name: str) -> tuple[str, str, Callable[[], bool]] | None:
+    def _text(self, name: str) -> str | None:
         if name not in self._files:
             if not (path := self._path(name)).is_file():
                 return None
             built_in = path.is_relative_to(data_path("templates"))
-            self._files[name] = path, path.read_text("utf-8") if built_in else read_text(path)
-        path, text = self._files[name]
-        return text, str(path), lambda: True
+            self._files[name] = path, path.read_text("utf-8") if built_in else with_current_identifiers(read_text(path))
+        return self._files[name][1]
+
+    def _guarded(self, name: str) -> tuple[str, str, Callable[[], bool]] | None:
+        """Loads a file for Jinja. A header of common/ renders only the first time that a kernel includes it."""
+        name = MOVED_FILES.get(name, name)
+        if (text := self._text(name)) is None:
+            return None
+        if name.startswith("common/") and (data_path("templates") / name).is_file():
+            text = f"//% if is_first_inclusion({name!r})\n{text.rstrip()}\n//% endif\n"
+        return text, str(self._path(name)), lambda: True
 
     def _sources(self, family: str) -> dict[str, str]:
         sources: dict[str, str] = {}
         waiting = [f"{family}.cu.j2"]
         while waiting:
             name = waiting.pop()
+            name = MOVED_FILES.get(name, name)
             if name in sources:
                 continue
-            if not (loaded := self._load(name)):
+            if (text := self._text(name)) is None:
                 raise self._broken(f"{family}.cu.j2", jinja2.TemplateNotFound(name))
-            sources[name] = loaded[0]
+            sources[name] = text
             try:
                 waiting += filter(None, jinja2.meta.find_referenced_templates(self._environment.parse(sources[name])))
             except jinja2.TemplateSyntaxError as error:

@@ -1,5 +1,8 @@
 """The registry of kernel families. Each is one module here, one template and one search space."""
 
+from dataclasses import MISSING, fields
+
+from tuner._core.kernel import Variant
 from tuner._kernels.families.config import Config
 from tuner._kernels.families.gemv import Gemv
 from tuner._kernels.families.mma import Mma
@@ -9,3 +12,11 @@ from tuner._kernels.families.skinny import Skinny
 from tuner._kernels.families.wgmma import Wgmma
 
 FAMILIES: dict[str, type[Config]] = {config.family: config for config in (Mma, Wgmma, Skinny, Gemv, Qgemv, Simt)}
+
+
+def config_of(variant: Variant) -> Config | None:
+    """Returns today's config for a stored variant, if there is one. A knob that was added since has its default."""
+    family, knobs = FAMILIES.get(variant.family), variant.config
+    if family is None or any(field.default is MISSING and field.name not in knobs for field in fields(family)):
+        return None
+    return family(**knobs) if all(value in family.domains.get(knob, ()) for knob, value in knobs.items()) else None

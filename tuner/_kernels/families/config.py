@@ -72,22 +72,27 @@ class Config(ABC):
         default: int = vars(cls)["bk"]
         return 2 * default // problem.element_bytes
 
+    # Pruning asks the next four in order. Each returns a reason or None, and drops more configs at once than the next.
+
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-        """Why no config of this family will do, if that is so."""
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
+        """Says why no config of this family can run the problem on this GPU."""
         return None
 
     @abstractmethod
     def reject_tiling(self) -> Reason | None:
-        """Why the template can take no config with these `tiling` knobs. The methods below assume that it can."""
+        """Says why these `tiling` knobs are invalid for any problem. Every later method assumes that they are valid."""
 
-    def misfits(self, problem: Problem) -> Reason | None:
-        """Why none with these `tiling` knobs suits the problem's types. It only spares `reject` many calls."""
+    def reject_tiling_for(self, problem: Problem) -> Reason | None:
+        """Says why these `tiling` knobs cannot suit the problem's types, whatever the other knobs are.
+
+        It is only a short cut, so `reject_knobs_for` must reject these configs too.
+        """
         return None
 
     @abstractmethod
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        """Why it cannot take this one."""
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        """Says why this whole config cannot run the problem. The caller has checked its `footprint`."""
 
     @abstractmethod
     def footprint(self, problem: Problem) -> Footprint: ...

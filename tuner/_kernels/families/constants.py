@@ -1,11 +1,11 @@
 """What the shared pieces of the templates know about a problem."""
 
+from tuner._core.activations import ACTIVATIONS
+from tuner._core.formats import DTYPES
 from tuner._core.kernel import Knob
 from tuner._core.packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
 from tuner._core.problem import Problem
 from tuner._kernels.families.launch import vector
-
-_PTX_TYPES = {"fp16": "f16", "fp32": "f32", "int8": "s8", "int32": "s32"}
 
 
 def problem_constants(problem: Problem) -> dict[str, Knob]:
@@ -14,6 +14,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
     flags = {
         **{term: term in problem.terms for term in ("alpha", "beta", "bias")},
         "fused": problem.is_fused,
+        "gated": problem.is_gated,
         "batched": problem.batch > 1,
         "packed": problem.is_packed,
         "widens": False,
@@ -22,13 +23,14 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "b_mn_major": problem.b_mn_major,
     }
     return {
-        **{name: _PTX_TYPES.get(dtype, dtype) for name, dtype in types.items()},
+        **{name: DTYPES[dtype].ptx_name for name, dtype in types.items()},
         **{name: int(flag) for name, flag in flags.items()},
         "element_bytes": problem.element_bytes,
         "out_bytes": problem.out_bytes,
         "c_vector": vector(problem.out_n, problem.out_bytes),
         "scaling": problem.scaling,
         "activation": problem.activation or "none",
+        "activation_function": ACTIVATIONS[problem.activation].function if problem.activation else "identity",
         "experts": problem.experts,
         **(_packing_constants(problem) if problem.is_packed else {}),
     }

@@ -45,7 +45,7 @@ class Gemv(Config):
     }
 
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := without_tensor_cores(problem, gpu):
             return reason
         if problem.scaling == "block" or problem.is_packed:
@@ -61,7 +61,7 @@ class Gemv(Config):
     def reject_tiling(self) -> Reason | None:
         return Reason.DIVISIBILITY if self.bm % 8 or self.bn % 8 else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
         uneven = self.bk * problem.element_bytes % (2 * STEP_BYTES) or (problem.is_gated and self.bn % 16)
         return Reason.DIVISIBILITY if uneven else None
 

@@ -25,7 +25,7 @@ _MERGED_READS = 1.5  # neighbouring SMs that read a line at the same time often 
 _STRADDLING_COST = 2.5  # of a row of a box that lies across two cache lines
 
 
-def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
     return without_tensor_cores(problem, gpu) if gpu.arch == HOPPER else Reason.ARCHITECTURE
 
 
@@ -43,7 +43,7 @@ def loop_registers(problem: Problem, slabs: int, columns: int, swap: int, bk: in
 
 
 class PanelTile(NamedTuple):
-    """An operand's share of a stage, as `PanelTile` in common/tma.cuh lays it out.
+    """An operand's share of a stage, as `PanelTile` in common/ptx/tma.cuh lays it out.
 
     A packed weight's has its codes, counted in A's elements, and then `side_bytes` of its side table.
     """

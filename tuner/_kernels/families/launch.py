@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable
 
+from tuner._core.arguments import ARGUMENTS, EXTRAS
 from tuner._core.hardware import Gpu
-from tuner._core.plan import EXTRAS, STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
+from tuner._core.plan import STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
 from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, Problem
 
 CHUNK_BYTES = 16  # the widest access
@@ -60,7 +61,7 @@ def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list
         return []
     used = {*problem.extra_bytes, *problem.terms}
     return [
-        *(Scalar("i32" if name in ("alpha", "beta") else "pointer", name if name in used else 0) for name in EXTRAS),
+        *(Scalar("pointer" if ARGUMENTS[name].is_address else "i32", name if name in used else 0) for name in EXTRAS),
         Scalar("i32", "batch"),
         *(Scalar("i64", stride) for stride in strides),
     ]

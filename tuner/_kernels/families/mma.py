@@ -21,9 +21,9 @@ from tuner._kernels.families.config import (
     without_tensor_cores,
 )
 from tuner._kernels.families.cost import Work
+from tuner._kernels.families.dequantising import Dequantising
 from tuner._kernels.families.launch import CHUNK_BYTES, STEP_BYTES, aligned, tile_count, vector
 from tuner._kernels.families.repack import Repack, repack_for
-from tuner._kernels.families.widening import Widening
 from tuner._kernels.families.words import words_plan
 
 _CHUNK = CHUNK_BYTES // 2  # in 16-bit words, which is how the kernel counts K
@@ -58,8 +58,8 @@ class Mma(Config):
     }
 
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
-        if problem.is_packed and not Widening.suits(problem):
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
+        if problem.is_packed and not Dequantising.suits(problem):
             return Reason.DTYPE
         return Reason.PROBLEM_SHAPE if problem.experts else without_tensor_cores(problem, gpu)
 
@@ -80,7 +80,7 @@ class Mma(Config):
         uneven = self.bm % self.warp_m or self.bn % self.warp_n or self.warp_m % 16 or self.warp_n % 16
         return Reason.DIVISIBILITY if uneven else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if self.bk * problem.element_bytes % 64 or any(
             columns.bit_count() != 1 or 32 * self._warps % (columns // _CHUNK) for _, columns in self._tiles(problem)
         ):
@@ -153,7 +153,7 @@ class Mma(Config):
 def _repack(problem: Problem) -> Repack:
     """16-bit operands are read in any layout and at any alignment."""
     if problem.is_packed:
-        return Widening(problem, "b")
+        return Dequantising(problem, "b")
     return Repack(problem, "") if problem.element_bytes == 2 else repack_for(problem)
 
 

@@ -1,4 +1,4 @@
-"""The rules of a packed weight on wgmma's 64-row side. common/packed_tile.cuh is the other half."""
+"""The rules of a packed weight on wgmma's 64-row side. common/weights/packed_tile.cuh is the other half."""
 
 from tuner._core.formats import SPARSE
 from tuner._core.hardware import ceil_div
@@ -9,7 +9,7 @@ from tuner._kernels.families.launch import MAX_BOX
 
 CODES: Expr = "add", "b", HEADER_BYTES
 _LEAST_BATCH_K = 32
-_EXPOSED_CYCLES = 4  # of a slab's widening, even beside the widest products
+_EXPOSED_CYCLES = 4  # of a slab's dequantising, even beside the widest products
 
 
 def shrink(problem: Problem) -> int:
@@ -44,7 +44,7 @@ def fits(problem: Problem, rows: int, bk: int, a_width_bytes: int) -> bool:
 
 
 def batch_k(bk: int, sums: int) -> int:
-    """The K that is widened at a time, where a thread has this many sums. Longer batches have fewer waits."""
+    """The K that is dequantised at a time, where a thread has this many sums. Longer batches have fewer waits."""
     return 2 * _LEAST_BATCH_K if bk % (4 * _LEAST_BATCH_K) == 0 and sums <= 64 else _LEAST_BATCH_K
 
 
@@ -58,12 +58,12 @@ def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
 
 
 def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, warpgroups: int) -> float:
-    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the widening.
+    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the dequantising.
 
     The fewer `warpgroups` share an SM, the less of their latency is hidden.
     """
     if problem.weights == SPARSE:
         return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
     one_instruction = problem.dtype == "bf16" and not problem.zero_points
-    widening = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
-    return slabs * max(columns / 2 + _EXPOSED_CYCLES, widening + 11 / warpgroups**2)
+    dequantising = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
+    return slabs * max(columns / 2 + _EXPOSED_CYCLES, dequantising + 11 / warpgroups**2)

@@ -1,4 +1,4 @@
-"""The `qgemv` family: `gemv` for a quantised weight, which it widens in registers. It runs on sm_80 and later."""
+"""The `qgemv` family: `gemv` for a quantised weight, which it dequantises in registers. It runs on sm_80 and later."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -30,7 +30,7 @@ class Qgemv(Gemv):
     domains: ClassVar[Domains] = {**Gemv.domains, "parts": (1, 2)}
 
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := without_tensor_cores(problem, gpu):
             return reason
         if not problem.is_quantised or (problem.promotes and problem.group_size != _run_k(problem)):
@@ -41,12 +41,12 @@ class Qgemv(Gemv):
     def reject_tiling(self) -> Reason | None:
         return Reason.DIVISIBILITY if self.bm % 8 or self.bn % 16 else None
 
-    def misfits(self, problem: Problem) -> Reason | None:
+    def reject_tiling_for(self, problem: Problem) -> Reason | None:
         """A code less its zero point does not fit in four bits."""
         return Reason.DTYPE if self.parts == 2 and (problem.dtype != "int8" or problem.zero_points) else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        return self.misfits(problem) or (Reason.DIVISIBILITY if self.bk % _run_k(problem) else None)
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        return self.reject_tiling_for(problem) or (Reason.DIVISIBILITY if self.bk % _run_k(problem) else None)
 
     def footprint(self, problem: Problem) -> Footprint:
         codes = self.bn // 8 * (4 + problem.packing.lines_per_span) * (self.bk // _run_k(problem))

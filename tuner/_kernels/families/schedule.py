@@ -1,4 +1,4 @@
-"""How a persistent grid shares out tiles, and the K of the last ones. common/schedule.cuh is the other half."""
+"""How a persistent grid shares out tiles, and the K of the last ones, as common/schedule/schedule.cuh does."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -49,7 +49,7 @@ def tile_rows(problem: Problem, height: int) -> int:
 
 
 def expert_table_bytes(problem: Problem) -> int:
-    """The shared memory of common/experts.cuh."""
+    """The shared memory of common/schedule/experts.cuh."""
     return 8 * (problem.experts + 1) if problem.experts else 0
 
 

@@ -41,7 +41,7 @@ class Simt(Config):
     }
 
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
         nothing_better = problem.element_bytes == 2 and gpu.capability < TENSOR_CORE_CAPABILITY
         return None if problem.dtype == "fp32" or nothing_better else Reason.DTYPE
 
@@ -70,7 +70,7 @@ class Simt(Config):
         ragged_warps = self.bm % (_LANES_M * self.thread_m) or self.bn % (_LANES_N * self.thread_n)
         return Reason.DIVISIBILITY if ragged_warps or self.thread_m % _RUN or self.thread_n % _RUN else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if self.bk % _RUN or (problem.is_gated and self.thread_n % (2 * _RUN)):
             return Reason.DIVISIBILITY
         if any(self._threads % ((side if mn_major else self.bk) // _RUN) for side, mn_major in self._tiles(problem)):

@@ -48,9 +48,9 @@ class Skinny(Config):
     }
 
     @staticmethod
-    def unsuited(problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_family(problem: Problem, gpu: Gpu) -> Reason | None:
         too_wide = min(problem.m, problem.n) > _MAX_SHORT_SIDE or problem.experts
-        return hopper.unsuited(problem, gpu) or (Reason.PROBLEM_SHAPE if too_wide else None)
+        return hopper.reject_family(problem, gpu) or (Reason.PROBLEM_SHAPE if too_wide else None)
 
     @property
     def _result(self) -> tuple[int, int]:
@@ -85,13 +85,13 @@ class Skinny(Config):
         fits = self._cluster <= hopper.MAX_CLUSTER and 1 in (self.teams, self.multicast)
         return None if whole_patches and fits else Reason.DIVISIBILITY
 
-    def misfits(self, problem: Problem) -> Reason | None:
-        """Only widening gives more warps anything to do."""
+    def reject_tiling_for(self, problem: Problem) -> Reason | None:
+        """Only dequantising gives more warps anything to do."""
         mismatched = (problem.is_packed and not self.swap) or (self.teams > 1 and not problem.is_quantised)
         return Reason.DTYPE if mismatched else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
-        if reason := self.misfits(problem):
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
+        if reason := self.reject_tiling_for(problem):
             return reason
         tiles = self._tiles(problem)
         stalls = self.stages * self.teams == 1  # a lone team releases a packed stage only once the next has arrived

@@ -1,4 +1,4 @@
-"""How the `wgmma` family's results pass through shared memory. common/staged_store.cuh is the other half."""
+"""How the `wgmma` family's results pass through shared memory. common/epilogue/staged_store.cuh is the other half."""
 
 import math
 from typing import NamedTuple

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
+from tuner._core.activations import ACTIVATIONS
 from tuner._core.formats import SCALE_BLOCK
 from tuner._core.hardware import Gpu, ceil_div, register_allowance
 from tuner._core.kernel import Knob
@@ -14,6 +15,7 @@ from tuner._core.summation import Summation
 from tuner._kernels.families import hopper, packed
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
+from tuner._kernels.families.dequantising import Dequantising
 from tuner._kernels.families.launch import (
     CHUNK_BYTES,
     MAX_COUNT,
@@ -35,7 +37,6 @@ from tuner._kernels.families.schedule import (
     tile_rows,
 )
 from tuner._kernels.families.staging import Staging
-from tuner._kernels.families.widening import Widening
 
 _TEAMS = {64: 1, 128: 2, 192: 3, 256: 2, 384: 3, 512: 2}  # the warpgroups that make a tile, by its rows
 # setmaxnreg's budgets for the producer and each consumer. Their sum must not pass what the block starts with.
@@ -44,7 +45,7 @@ _OVERHEAD_REGISTERS = 26
 _DEFERRING_REGISTERS = 14
 _HAND_STORE_REGISTERS = 16
 _STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
-_TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3, "relu": 2, "gelu": 16, "silu": 16, "gated_silu": 8}
+_TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3} | {name: row.instructions for name, row in ACTIVATIONS.items()}
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
 
@@ -87,7 +88,7 @@ class Wgmma(Config):
         "evict_first": ("none", "a", "b"),
     }
 
-    unsuited = staticmethod(hopper.unsuited)
+    reject_family = staticmethod(hopper.reject_family)
 
     @property
     def _result(self) -> tuple[int, int]:
@@ -141,8 +142,10 @@ class Wgmma(Config):
         return Staging(problem, self._result[1], self.swap, self.store_buffers)
 
     def _repack(self, problem: Problem) -> Repack:
-        """Only the 64-row side can come from registers, so without `swap` a packed weight is widened beforehand."""
-        return Widening(problem, "b") if problem.is_packed and not self.swap else repack_for(problem, 2 * self.align)
+        """Only the 64-row side can come from registers, so without `swap` a packed weight is dequantised first."""
+        return (
+            Dequantising(problem, "b") if problem.is_packed and not self.swap else repack_for(problem, 2 * self.align)
+        )
 
     def _tiles(self, problem: Problem) -> tuple[hopper.PanelTile, hopper.PanelTile]:
         problem = self._repack(problem).seen
@@ -167,18 +170,18 @@ class Wgmma(Config):
         return None
 
     def _mismatches(self, problem: Problem) -> Reason | None:
-        if problem.is_packed and not (self.swap or Widening.suits(problem)):
+        if problem.is_packed and not (self.swap or Dequantising.suits(problem)):
             return Reason.DTYPE
         return Reason.PROBLEM_SHAPE if problem.experts and self.split_k != "none" else None
 
-    def misfits(self, problem: Problem) -> Reason | None:
+    def reject_tiling_for(self, problem: Problem) -> Reason | None:
         if reason := self._mismatches(problem):
             return reason
         if not hopper.takes(problem, SCALE_BLOCK, self._result[1], self.swap):
             return Reason.DIVISIBILITY
         return Reason.ESTIMATED_REGISTERS if self._spare_registers(problem) < 0 else None
 
-    def reject(self, problem: Problem, gpu: Gpu) -> Reason | None:
+    def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := self._mismatches(problem):
             return reason
         staging, (a, b) = self._staging(problem), self._tiles(problem)
@@ -249,7 +252,7 @@ class Wgmma(Config):
         )
 
     def mapping(self, problem: Problem) -> str:
-        return f"{self.family} after widening" if problem.is_packed and not self.swap else self.family
+        return f"{self.family} after dequantising" if problem.is_packed and not self.swap else self.family
 
     def behaviour(self, problem: Problem) -> Hashable:
         effective = {

@@ -15,11 +15,11 @@ from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
 from tuner._store import connection
 from tuner._store.writer import Writer
-from tuner._tuning.briefing import read_briefing
 from tuner._tuning.campaign.campaign import Campaign, Job, Row
 from tuner._tuning.cluster.roster import Roster
 from tuner._tuning.cluster.station import Hardware, Station, contest
 from tuner._tuning.journal import StoredJournal
+from tuner._tuning.prior import read_prior_results
 
 _POLL_S = 0.1
 _ATTEMPTS = 3
@@ -116,9 +116,9 @@ class _Coordinator:
 
     def _assign(self, address: str, station: Station, problem: Problem, search_s: float | None) -> None:
         recipe, ticket = self._job.recipe, uuid.uuid4().hex
-        briefing = read_briefing(self._db, station.gpu, problem, recipe, station.nvrtc_version)
+        prior = read_prior_results(self._db, station.gpu, problem, recipe, station.nvrtc_version)
         # As bytes, since Dask would walk the tuples in search of tasks.
-        parcel = pickle.dumps((briefing, recipe, search_s))
+        parcel = pickle.dumps((prior, recipe, search_s))
         future = self._roster.submit(address, contest, self._hardware, self._queue, ticket, parcel)
         campaign, journal = self._campaigns[_model(station.gpu)], StoredJournal(Writer(self._db))
         self._assignments[ticket] = _Assignment(address, campaign, problem, journal, future)

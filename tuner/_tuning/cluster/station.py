@@ -20,9 +20,9 @@ from tuner._kernels.compiler import nvrtc
 from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store.writer import Run, Standing
-from tuner._tuning.briefing import Briefing
 from tuner._tuning.contest import Contest
 from tuner._tuning.options import Recipe
+from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Progress
 
 # Starting a bench takes seconds, so it is kept between problems, but not for ever: the client may have been killed.
@@ -141,9 +141,9 @@ def _watch_for_cancellation() -> Callable[[Progress], None]:
 
 
 def contest(hardware: Hardware, queue: Any, ticket: str, parcel: bytes) -> None:
-    briefing: Briefing
+    prior: PriorResults
     recipe: Recipe
-    briefing, recipe, search_s = pickle.loads(parcel)
+    prior, recipe, search_s = pickle.loads(parcel)
     with contextlib.suppress(_Abandoned), _SHARED.use(hardware) as bench:
         bench.start()
-        Contest(briefing, recipe).run(bench, _Outbox(queue, ticket), _watch_for_cancellation(), search_s)
+        Contest(prior, recipe).run(bench, _Outbox(queue, ticket), _watch_for_cancellation(), search_s)

@@ -1,8 +1,11 @@
 // Turns a packed weight's codes into elements of the activations' type, in registers. A row of codes is 16-byte pieces.
 // Word p of a piece holds what lane p of a quad gives the tensor cores, so no lane needs another's.
+//% include "common/base.cuh"
+
 constexpr int CODE_BITS = {{ code_bits }}, SPAN = {{ span }}, SPAN_LINES = {{ 1 + zero_points }};
 constexpr int PIECE_K = 128 / CODE_BITS, WORD_REGISTERS = 8 * ELEMENT_BYTES / CODE_BITS;
 constexpr bool ZERO_POINTS = {{ zero_points }};
+static_assert({{ (weights in ("int4", "int8", "e4m3")) | int }}, "no Dequantiser takes {{ weights }} weights");
 
 // The parts of a packed weight in global memory.
 struct PackedWeight {
@@ -29,7 +32,8 @@ DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) { return logic<0xEA>(word,
 DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 bits) { return logic<0x6A>(word, mask, bits); }
 
 //% if element_bytes == 2
-// Pairs of 16-bit floats. Their arithmetic is the slowest part of widening, and takes turns with the tensor cores.
+// Pairs of 16-bit floats. Their arithmetic takes turns with the tensor cores, so each multiplication shows in
+// the time of a decode.
 constexpr u32 BOTH = 0x00010001, SIGNS = 0x8000 * BOTH, FIELD = ((1 << CODE_BITS) - 1) * BOTH;
 
 DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
@@ -37,21 +41,24 @@ DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
   return a;
 }
 DEVICE u32 multiply_pair(u32 a, u32 b) { return fma_pair(a, b, SIGNS); }
-DEVICE u32 power_of_two(int exponent) { return ({{ "127 + exponent << 7" if in_type == "bf16" else "15 + exponent << 10" }}) * BOTH; }
+DEVICE u32 power_of_two(int exponent) {
+  return ({{ "127 + exponent << 7" if in_type == "bf16" else "15 + exponent << 10" }}) * BOTH;
+}
 
 // For one row and group. It takes the scale and the zero point in both halves of a word, and gives the `index`th
 // register of a word of codes, times 2^-SHORTFALL. Only the product with the scale is rounded.
 // Odd nibbles are used where they lie, which spares a shift, so each of a byte's PLACES has constants of its own.
-struct Widener {
+struct Dequantiser {
   static constexpr int PLACES = 8 / CODE_BITS, SHORTFALL = {{ shortfall }};
   u32 scales[PLACES], offsets[PLACES];
 //% if weights == "e4m3"
 
   // Moved into place, the fields make the right number times a power of two, subnormals included.
   static constexpr int SHIFT = {{ 4 if in_type == "bf16" else 7 }};
-  DEVICE Widener(u32 scale, u32) : scales{SHORTFALL ? multiply_pair(scale, power_of_two(120 - SHORTFALL)) : scale} {}
+  DEVICE Dequantiser(u32 scale, u32)
+      : scales{SHORTFALL ? multiply_pair(scale, power_of_two(120 - SHORTFALL)) : scale} {}
 
-  DEVICE u32 widen(u32 word, int) const {
+  DEVICE u32 dequantise(u32 word, int) const {
     const u32 small = mask_and_set(word << 8, SIGNS, (word & 0x7F * BOTH) << SHIFT);
     return multiply_pair(SHORTFALL ? small : multiply_pair(small, power_of_two(8)), scales[0]);
   }
@@ -59,7 +66,7 @@ struct Widener {
 
   // A byte read as bf16 is that many times 2^-133. The middle code is a power of two, so its product with the scale
   // is exact, and one instruction does everything. Any other zero point must be taken away first.
-  DEVICE Widener(u32 scale, u32 zero) {
+  DEVICE Dequantiser(u32 scale, u32 zero) {
 #pragma unroll
     for (int place = 0; place < PLACES; ++place) {
       scales[place] = multiply_pair(scale, power_of_two((ZERO_POINTS ? 6 : 133) - 4 * place - SHORTFALL));
@@ -68,7 +75,7 @@ struct Widener {
     }
   }
 
-  DEVICE u32 widen(u32 word, int place) const {
+  DEVICE u32 dequantise(u32 word, int place) const {
     const u32 codes = word & FIELD << 4 * place;
     if constexpr (ZERO_POINTS) return multiply_pair(fma_pair(codes, power_of_two(127), offsets[place]), scales[place]);
     else return fma_pair(codes, scales[place], offsets[place]);
@@ -76,7 +83,7 @@ struct Widener {
 //% else
 
   // The last place of 1024 is 1, so an integer set in its low bits is added to it.
-  DEVICE Widener(u32 scale, u32 zero) {
+  DEVICE Dequantiser(u32 scale, u32 zero) {
 #pragma unroll
     for (int place = 0; place < PLACES; ++place) {
       scales[place] = scale;
@@ -84,21 +91,21 @@ struct Widener {
     }
   }
 
-  DEVICE u32 widen(u32 word, int place) const {
+  DEVICE u32 dequantise(u32 word, int place) const {
     const u32 raised = mask_and_set(word, FIELD << 4 * place, power_of_two(10));
     return multiply_pair(fma_pair(raised, power_of_two(-4 * place), offsets[place]), scales[place]);
   }
 //% endif
 
-  DEVICE u32 operator()(u32 word, int index) const { return widen(word >> index / PLACES * 8, index % PLACES); }
+  DEVICE u32 operator()(u32 word, int index) const { return dequantise(word >> index / PLACES * 8, index % PLACES); }
 };
 //% else
 // Four bits are padded to eight, exactly. The scale cannot go with them, so `factor` multiplies each group's sum.
-struct Widener {
+struct Dequantiser {
   float factor;
   u32 zeros;
 
-  DEVICE Widener(u32 scale, u32 zero) : zeros(ZERO_POINTS ? zero * 0x0101 : 0x08080808) {
+  DEVICE Dequantiser(u32 scale, u32 zero) : zeros(ZERO_POINTS ? zero * 0x0101 : 0x08080808) {
     asm("cvt.f32.f16 %0, %1;" : "=f"(factor) : "h"((u16)scale));
     factor *= {{ "512" if in_type == "e4m3" else "1" if zero_points else "0.0625f" }};
   }
@@ -113,7 +120,8 @@ struct Widener {
 //% elif zero_points
     return ((word >> 4 * index & 0x0F0F0F0F) + (0x80808080 - zeros)) ^ 0x80808080;  // the top bits stop any borrow
 //% else
-    return mask_and_flip(word << 4 * (1 - index), 0xF0F0F0F0, 0x80808080);  // 16 times the value, with no sign to extend
+    // This is 16 times the value, with no sign to extend.
+    return mask_and_flip(word << 4 * (1 - index), 0xF0F0F0F0, 0x80808080);
 //% endif
   }
 };

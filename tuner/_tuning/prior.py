@@ -14,29 +14,29 @@ from tuner._tuning.neighbours import Neighbour, read_neighbours
 from tuner._tuning.options import Recipe
 
 
-class Briefing(NamedTuple):
-    """`previous` is this scope's last answer, and `defender` the overall winner. For a plain search they are one."""
+class PriorResults(NamedTuple):
+    """`previous` is this scope's last answer, and `incumbent` the overall winner. For a plain search they are one."""
 
     gpu: Gpu
     problem: Problem
     failed: Collection[Variant]
     unfinished: Unfinished
     previous: Kernel | None
-    defender: Kernel | None
+    incumbent: Kernel | None
     neighbours: Sequence[Neighbour]
 
 
-def read_briefing(db: Database, gpu: Gpu, problem: Problem, recipe: Recipe, nvrtc_version: str) -> Briefing:
+def read_prior_results(db: Database, gpu: Gpu, problem: Problem, recipe: Recipe, nvrtc_version: str) -> PriorResults:
     store, options = Reader(db), recipe.options
     winner = store.winner(gpu, problem)
     answer = store.answer(gpu, problem, recipe.scope) if recipe.scope else winner
-    previous, defender = (store.kernel(found.best.digest) if found else None for found in (answer, winner))
-    return Briefing(
+    previous, incumbent = (store.kernel(found.best.digest) if found else None for found in (answer, winner))
+    return PriorResults(
         gpu,
         problem,
         store.failures(gpu, problem, nvrtc_version),
         store.unfinished(gpu, problem, recipe.scope, nvrtc_version),
         previous,
-        defender,
+        incumbent,
         read_neighbours(db, data_path("tuning.db"), gpu, problem, options.protocol.l2) if options.history else (),
     )

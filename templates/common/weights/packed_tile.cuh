@@ -1,5 +1,8 @@
-// SIDE rows by DEPTH of a packed weight in a stage (sm_90): its codes as swizzled panels, then the lines of its side table.
-// It stands in for a PanelTile on wgmma's 64-row side.
+// The tile of a packed weight in shared memory (sm_90).
+//% include "common/ptx/tma.cuh"
+
+// SIDE rows by DEPTH of a packed weight in a stage (sm_90): its codes as swizzled panels, then the lines of its side
+// table. It stands in for a PanelTile on wgmma's 64-row side.
 struct PackedMap { const TensorMap &codes, &side; };
 
 DEVICE void tma_prefetch(const PackedMap& map) { tma_prefetch(map.codes), tma_prefetch(map.side); }
@@ -8,13 +11,16 @@ template <int SIDE, int DEPTH, int WIDTH> struct PackedTile {
   static constexpr int SHRINK = 8 * ELEMENT_BYTES / {{ code_bits }}, LINE_K = {{ span }}, LINES = {{ 1 + zero_points }};
   using Codes = PanelTile<SIDE, DEPTH / SHRINK, false, WIDTH, GATED>;
   using Map = PackedMap;
-  static constexpr int SPANS = (DEPTH + LINE_K - 1) / LINE_K, LINE_BYTES = 2 * SIDE, SIDE_BYTES = SPANS * LINES * LINE_BYTES;
+  static constexpr int SPANS = (DEPTH + LINE_K - 1) / LINE_K, LINE_BYTES = 2 * SIDE,
+                       SIDE_BYTES = SPANS * LINES * LINE_BYTES;
   static constexpr int BYTES = (Codes::BYTES + SIDE_BYTES + 1023) / 1024 * 1024;
 
   // A tile starts on whole 16 bytes of the side table.
   static DEVICE int inset(int start, int extent) { return Codes::inset(start, (extent + 7) / 8 * 8); }
 
-  template <int SHARERS> static DEVICE u32 loaded_bytes(int extent) { return Codes::template loaded_bytes<SHARERS>(extent) + SIDE_BYTES; }
+  template <int SHARERS> static DEVICE u32 loaded_bytes(int extent) {
+    return Codes::template loaded_bytes<SHARERS>(extent) + SIDE_BYTES;
+  }
 
   // Sharers split the codes, and each fetches the side table for itself.
   template <int SHARERS, bool EVICT_FIRST>
@@ -27,7 +33,8 @@ template <int SIDE, int DEPTH, int WIDTH> struct PackedTile {
 
   static DEVICE u32 warp_row(int slab) { return 64 * slab + threadIdx.x % 128 / 32 * 16; }
 
-  // The `run`th 32 bytes of this warp's 16 rows. The words are of the top and bottom rows, in one piece and then the next.
+  // The `run`th 32 bytes of this warp's 16 rows. The words are of the top and bottom rows, in one piece and then the
+  // next.
   static DEVICE void read_codes(u32 (&words)[4], u32 tile, int slab, int run) {
     const u32 lane = threadIdx.x % 32, plain = (warp_row(slab) + lane % 16) * WIDTH + lane / 16 * 16;
     const u32 swizzled = plain ^ (plain >> 7) % (WIDTH / 16) << 4;
@@ -50,14 +57,17 @@ template <int SIDE, int DEPTH, int WIDTH> struct PackedTile {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(at) : "memory");
     else
-      asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "r"(at) : "memory");
+      asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                   : "=r"(words[0]), "=r"(words[1]) : "r"(at) : "memory");
   }
 
-  // Of a 2:4 weight. Lane p of a quad gets line `first + p % COUNT` of its top row in the low half, and of its bottom row above.
+  // Of a 2:4 weight. Lane p of a quad gets line `first + p % COUNT` of its top row in the low half, and of its bottom
+  // row above.
   template <int COUNT> static DEVICE u32 read_positions(u32 tile, int slab, int first) {
     u32 word;
     asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];"
-                 : "=r"(word) : "r"(side_address(tile, slab, first + threadIdx.x / 2 % COUNT, threadIdx.x % 2)) : "memory");
+                 : "=r"(word)
+                 : "r"(side_address(tile, slab, first + threadIdx.x / 2 % COUNT, threadIdx.x % 2)) : "memory");
     return word;
   }
 };

@@ -17,7 +17,8 @@ struct Output {
     OutElement* to = data + row * ld + column;
 #pragma unroll
     for (int i = 0; i < COUNT; i += PIECE)
-      store_if<PIECE * OUT_BYTES>(row < rows && column + i < columns, to + i, words + i * OUT_BYTES / 4, i * OUT_BYTES % 4);
+      store_if<PIECE * OUT_BYTES>(row < rows && column + i < columns, to + i, words + i * OUT_BYTES / 4,
+                                  i * OUT_BYTES % 4);
   }
 
   // The same, for values that are yet to be rounded.
@@ -25,7 +26,8 @@ struct Output {
     u32 words[(COUNT * OUT_BYTES + 3) / 4] = {};
 #pragma unroll
     for (int i = 0; i < COUNT; i += OUT_BYTES == 4 ? 1 : 2)
-      words[i * OUT_BYTES / 4] |= OUT_BYTES == 4 ? bits_of(values[i]) : round_pair(values[i], values[(i + 1) % COUNT]) << i * OUT_BYTES % 4 * 8;
+      words[i * OUT_BYTES / 4] |=
+          OUT_BYTES == 4 ? bits_of(values[i]) : round_pair(values[i], values[(i + 1) % COUNT]) << i * OUT_BYTES % 4 * 8;
     store<COUNT>(row, column, words);
   }
 
@@ -33,7 +35,8 @@ struct Output {
   template <int BYTES> static DEVICE void store_if(int inside, OutElement* to, const u32* p, int first_byte) {
 #define IF_INSIDE(store) "{ .reg .pred inside; setp.ne.b32 inside, %0, 0; @inside " store "; }"
     if constexpr (BYTES == 16)
-      asm volatile(IF_INSIDE("st.global.v4.b32 [%1], {%2, %3, %4, %5}") :: "r"(inside), "l"(to), "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]));
+      asm volatile(IF_INSIDE("st.global.v4.b32 [%1], {%2, %3, %4, %5}")
+                   :: "r"(inside), "l"(to), "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]));
     else if constexpr (BYTES == 8)
       asm volatile(IF_INSIDE("st.global.v2.b32 [%1], {%2, %3}") :: "r"(inside), "l"(to), "r"(p[0]), "r"(p[1]));
     else if constexpr (BYTES == 4)

@@ -1,11 +1,11 @@
 // What comes between a sum and its rounding, an element at a time, in fp32.
+//% include "common/epilogue/activations.cuh"
+
 enum class Scaling { NONE, TENSOR, ROW, BLOCK };
-enum class Activation { NONE, RELU, GELU, SILU, GATED_SILU };
 
 constexpr Scaling SCALING = Scaling::{{ scaling | upper }};
-constexpr Activation ACTIVATION = Activation::{{ activation | upper }};
 constexpr bool ALPHA = {{ alpha }}, BETA = {{ beta }}, BIAS = {{ bias }}, FUSED = {{ fused }};
-constexpr bool GATED = ACTIVATION == Activation::GATED_SILU, BLOCK_SCALED = SCALING == Scaling::BLOCK;
+constexpr bool GATED = {{ gated }}, BLOCK_SCALED = SCALING == Scaling::BLOCK;
 // Whether two tiles may both make an element. The addend may be C itself, and block scales go by whole tiles.
 constexpr bool TILES_MAY_OVERLAP = !BETA && !BLOCK_SCALED;
 
@@ -16,23 +16,6 @@ template <int GROUP = 8> DEVICE int weight_row(int n, int N) {
 }
 
 DEVICE Output make_output(OutElement* data, i64 ld, int M, int N) { return {data, ld, M, N >> GATED}; }
-
-// x / (1 + 2^exponent)
-DEVICE float damped(float x, float exponent) {
-  float power, inverse;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1 + power));
-  return x * inverse;
-}
-
-// GELU is the tanh form, by way of the sigmoid: tanh.approx has too few bits where the result is small.
-DEVICE float activate(float x) {
-  constexpr float LOG2_E = 1.44269504f, SLOPE = -2 * 0.79788456f * LOG2_E;
-  if constexpr (ACTIVATION == Activation::NONE) return x;
-  else if constexpr (ACTIVATION == Activation::RELU) return x < 0 ? 0 : x;
-  else if constexpr (ACTIVATION == Activation::GELU) return damped(x, x * (SLOPE + SLOPE * 0.044715f * x * x));
-  else return damped(x, -LOG2_E * x);
-}
 
 // Make one only after `await_previous_kernel`, since it reads the scales.
 struct Epilogue {
@@ -63,10 +46,12 @@ struct Epilogue {
   // The activation's input, for row `n` of B. The addend lies as C does, and is not read if beta is zero.
   // Loads of vectors are clamped, not skipped, so that the compiler can share them between elements.
   DEVICE float affine(const Output& c, int m, int n, float sum) const {
-    if constexpr (SCALING == Scaling::ROW) sum *= extras.a_scale[min(m, M - 1)] * (PACKED ? 1 : extras.b_scale[min(n, N - 1)]);
+    if constexpr (SCALING == Scaling::ROW)
+      sum *= extras.a_scale[min(m, M - 1)] * (PACKED ? 1 : extras.b_scale[min(n, N - 1)]);
     if constexpr (SCALING == Scaling::TENSOR || ALPHA) sum = __fmul_rn(sum, factor);
 //% if beta
-    if (m < M && n < N && extras.beta != 0) sum = fmaf(extras.beta, widen_side(extras.addend[c.offset + m * c.ld + n]), sum);
+    if (m < M && n < N && extras.beta != 0)
+      sum = fmaf(extras.beta, widen_side(extras.addend[c.offset + m * c.ld + n]), sum);
 //% endif
 //% if bias
     sum = __fadd_rn(sum, widen_side(extras.bias[min(n, N - 1)]));
@@ -76,7 +61,7 @@ struct Epilogue {
 
   // C[m, n], ready to be rounded. Beyond C's edges the sums may be rubbish, which must stay out of the maximum.
   DEVICE float operator()(const Output& c, int m, int n, float sum, float up_sum = 0) {
-    float value = activate(affine(c, m, n, sum));
+    float value = activations::{{ activation_function }}(affine(c, m, n, sum));
     if constexpr (GATED) value *= affine(c, m, n + N / 2, up_sum);
     if constexpr (OUT_BYTES == 1) {
       if (m < c.rows && n < c.columns) largest = fmaxf(largest, fabsf(value));

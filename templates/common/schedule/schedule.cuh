@@ -1,5 +1,7 @@
 // How a persistent grid shares out a product. Clusters take the first `whole` tiles in turn. The slices of K
 // in the other tiles, laid end to end, are cut into equal runs for the first `sharers` clusters.
+//% include "common/base.cuh"
+
 struct Schedule {
   int M, N, K;
   u32 batch, rows, columns, slices, whole, sharers;
@@ -9,13 +11,15 @@ struct Schedule {
   DEVICE u32 cluster_of(u32 slice) const { return ((slice + 1ull) * sharers - 1) / shared_slices(); }
 };
 
+// Every tile walks K forwards: walking it backwards on alternate tiles, to reuse L2, gains nothing.
 // One cluster's pieces of work, in turn: slices `first` to `first + count` of tile `tile`.
 template <bool SHARES> struct Pieces {
   Schedule schedule;
   u32 next_tile, clusters, at = 0, end = 0;
   u32 tile, first, count;
 
-  DEVICE Pieces(const Schedule& schedule, u32 cluster, u32 clusters) : schedule(schedule), next_tile(cluster), clusters(clusters) {
+  DEVICE Pieces(const Schedule& schedule, u32 cluster, u32 clusters)
+      : schedule(schedule), next_tile(cluster), clusters(clusters) {
     if (SHARES && cluster < schedule.sharers) at = schedule.run_start(cluster), end = schedule.run_start(cluster + 1);
   }
 

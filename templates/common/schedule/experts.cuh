@@ -1,3 +1,6 @@
+// Finds which expert a tile belongs to, from the groups' sizes on the device.
+//% include "common/base.cuh"
+
 // Where each expert's rows of A and C start, and its rows of tiles, in shared memory. The last entry has the totals.
 // Sizes come from the device unchecked, so a negative one counts as zero, and rows beyond M do not exist.
 struct Experts {

@@ -1,5 +1,7 @@
 // The order of output tiles: down each column of a band BAND tiles tall, so that the blocks running
 // at one time share operands in L2. Odd bands go right to left, to reuse the last columns of B.
+//% include "common/base.cuh"
+
 struct TileIndex { int row, column; };
 
 template <int BAND> DEVICE TileIndex raster_tile(u32 index, u32 rows, u32 columns) {

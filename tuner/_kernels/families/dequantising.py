@@ -1,4 +1,4 @@
-"""A quantised weight widened into workspace, for a dense kernel. common/widen_pass.cuh is the other half."""
+"""A weight that is dequantised into workspace for a dense kernel, by common/weights/dequantise_pass.cuh."""
 
 from tuner._core.hardware import Gpu
 from tuner._core.kernel import Knob
@@ -11,7 +11,7 @@ _THREADS = 256
 _CHUNKS = 4  # for each thread
 
 
-class Widening(Repack):
+class Dequantising(Repack):
     """A copy of B, which is made by another kernel."""
 
     @staticmethod

@@ -1,6 +1,9 @@
 // Copies operands into workspace with aligned rows, in a launch of its own. Only 16-bit types can be multiplied with
 // M or N contiguous, so the others are transposed if need be.
-constexpr int REPACK_THREADS = {{ repack_threads }}, REPACK_CHUNKS = {{ repack_chunks }};  // of 16 bytes, for each thread
+//% include "common/base.cuh"
+
+constexpr int REPACK_THREADS = {{ repack_threads }},
+              REPACK_CHUNKS = {{ repack_chunks }};  // of 16 bytes, for each thread
 constexpr int CHUNK_ELEMENTS = 16 / ELEMENT_BYTES;
 
 // A chunk of elements `step` apart, with zeros from the `valid`th on.
@@ -52,11 +55,13 @@ DEVICE void transpose_block(u32 block, const Element* from, i64 ld, int columns,
     gather(words[i], from + column * ld + row, ld, columns - column);
   }
 #pragma unroll
-  for (int i = 0; i < REPACK_CHUNKS; ++i) to[row * pitch + first + i] = {words[i][0], words[i][1], words[i][2], words[i][3]};
+  for (int i = 0; i < REPACK_CHUNKS; ++i)
+    to[row * pitch + first + i] = {words[i][0], words[i][1], words[i][2], words[i][3]};
 }
 
 template <bool TRANSPOSE>
-DEVICE void repack_block(u32 block, const Element* from, i64 ld, i64 stride, int columns, int rows, uint4* to, u32 pitch) {
+DEVICE void repack_block(u32 block, const Element* from, i64 ld, i64 stride, int columns, int rows, uint4* to,
+                         u32 pitch) {
   from += grid_batch() * stride, to += (i64)grid_batch() * rows * pitch;
   if constexpr (TRANSPOSE) transpose_block(block, from, ld, columns, rows, to, pitch);
   else copy_block(block, from, ld, columns, rows, to, pitch);
@@ -64,9 +69,12 @@ DEVICE void repack_block(u32 block, const Element* from, i64 ld, i64 stride, int
 
 // The first `a_blocks` blocks copy A, and the rest copy B.
 extern "C" __global__ void __launch_bounds__(REPACK_THREADS)
-repack(const Element* a, i64 lda, int a_columns, int a_rows, uint4* a_copy, int a_pitch,
-       const Element* b, i64 ldb, int b_columns, int b_rows, uint4* b_copy, int b_pitch, int a_blocks EXTRA_PARAMETERS) {
+repack(const Element* a, i64 lda, int a_columns, int a_rows, uint4* a_copy, int a_pitch, const Element* b, i64 ldb,
+       int b_columns, int b_rows, uint4* b_copy, int b_pitch, int a_blocks EXTRA_PARAMETERS) {
   await_previous_kernel();
-  if (blockIdx.x < a_blocks) repack_block<{{ transposes_a }}>(blockIdx.x, a, lda, EXTRAS.stride_a, a_columns, a_rows, a_copy, a_pitch);
-  else repack_block<{{ transposes_b }}>(blockIdx.x - a_blocks, b, ldb, EXTRAS.stride_b, b_columns, b_rows, b_copy, b_pitch);
+  if (blockIdx.x < a_blocks)
+    repack_block<{{ transposes_a }}>(blockIdx.x, a, lda, EXTRAS.stride_a, a_columns, a_rows, a_copy, a_pitch);
+  else
+    repack_block<{{ transposes_b }}>(blockIdx.x - a_blocks, b, ldb, EXTRAS.stride_b, b_columns, b_rows, b_copy,
+                                     b_pitch);
 }

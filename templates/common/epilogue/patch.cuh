@@ -1,6 +1,7 @@
 // A warp's accumulators as patches: 8 rows by 16 columns of the product, four values to a lane. The warp holds 16 rows
 // of the tensor cores' result, which is the product itself or, if SWAPPED, its transpose. Every 8 columns make a patch.
 // Under a gated activation a patch's left half is the gate and its right half up, so it gives 8 columns of C.
+//% include "common/base.cuh"
 
 // The words of C that a lane has once a patch is rounded.
 constexpr int PATCH_BYTES = OUT_BYTES * (GATED ? 2 : 4), PATCH_WORDS = (PATCH_BYTES + 3) / 4;
@@ -10,7 +11,9 @@ struct Rounded { u32 words[PATCH_WORDS]; };
 
 template <bool SWAPPED> struct Patch {
   // Which pair of accumulators holds the patch's left (0) or right (1) half.
-  static DEVICE int pair(int patch, int half) { return SWAPPED ? 2 * patch + half : patch / 2 * 4 + patch % 2 + 2 * half; }
+  static DEVICE int pair(int patch, int half) {
+    return SWAPPED ? 2 * patch + half : patch / 2 * 4 + patch % 2 + 2 * half;
+  }
 
   static DEVICE Quad of(const Accumulator* acc, int patch) {
     const int left = 2 * pair(patch, 0), right = 2 * pair(patch, 1);
@@ -28,7 +31,7 @@ template <bool SWAPPED> struct Patch {
 
   static DEVICE Rounded finish(Epilogue& epilogue, const Output& c, int m, int n, int patch, Quad sums) {
 //% if packed and shortfall
-    constexpr float GAIN = 0x1p{{ shortfall }}f;  // the weight was widened this much too small
+    constexpr float GAIN = 0x1p{{ shortfall }}f;  // the weight was dequantised this much too small
     sums = {sums.x * GAIN, sums.y * GAIN, sums.z * GAIN, sums.w * GAIN};
 //% endif
     if constexpr (!FUSED) {
@@ -37,7 +40,8 @@ template <bool SWAPPED> struct Patch {
       const int quad = threadIdx.x % 32 / 4, place = threadIdx.x % 4 * 2;
       const int m0 = row(m, patch) + (SWAPPED ? place : quad), n0 = column(n, patch) + (SWAPPED ? quad : place);
       const int m1 = m0 + SWAPPED, n1 = n0 + !SWAPPED;
-      if constexpr (GATED) return round(float4{epilogue(c, m0, n0, sums.x, sums.z), epilogue(c, m1, n1, sums.y, sums.w), 0, 0});
+      if constexpr (GATED)
+        return round(float4{epilogue(c, m0, n0, sums.x, sums.z), epilogue(c, m1, n1, sums.y, sums.w), 0, 0});
       else return round(float4{epilogue(c, m0, n0, sums.x), epilogue(c, m1, n1, sums.y),
                                epilogue(c, m0, n0 + 8, sums.z), epilogue(c, m1, n1 + 8, sums.w)});
     }
@@ -55,7 +59,8 @@ template <bool SWAPPED> struct Patch {
                          : round_pair(v.x, v.y) | round_pair(v.z, v.w) << 16;
       if constexpr (!GATED) {
         const int lane = threadIdx.x % 32, from = lane / 4 * 4 + lane % 2 * 2;
-        words[0] = __byte_perm(__shfl_sync(~0u, words[0], from), __shfl_sync(~0u, words[0], from + 1), lane & 2 ? 0x7632 : 0x5410);
+        words[0] = __byte_perm(__shfl_sync(~0u, words[0], from), __shfl_sync(~0u, words[0], from + 1),
+                               lane & 2 ? 0x7632 : 0x5410);
       }
     }
     Rounded rounded;

@@ -1,23 +1,26 @@
-// The warpgroup product of 64 rows of a quantised weight, widened in registers, by {{ wgmma_n }} columns (sm_90a).
-//% include "common/wgmma_sync.cuh"
-//% include "common/widen.cuh"
-//% include "common/packed_tile.cuh"
+// The warpgroup product of 64 rows of a quantised weight, dequantised in registers, by {{ wgmma_n }} columns (sm_90a).
+//% include "common/ptx/wgmma_sync.cuh"
+//% include "common/weights/dequantise.cuh"
+//% include "common/weights/packed_tile.cuh"
 
 //% set count = wgmma_n // 2
 //% set whole = in_type == "s8"
 // Adds `a` times step `step` of `right` to `d`, or replaces `d` unless `accumulate`.
-template <class Right> DEVICE void wgmma(Part (&d)[{{ count }}], const u32 (&a)[4], u32 right, int step, int accumulate) {
+template <class Right>
+DEVICE void wgmma(Part (&d)[{{ count }}], const u32 (&a)[4], u32 right, int step, int accumulate) {
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %{{ count + 5 }}, 0;"
-               " wgmma.mma_async.sync.aligned.m64n{{ wgmma_n }}k{{ 32 // element_bytes }}.{{ "s32" if whole else "f32" }}.{{ in_type }}.{{ in_type }}"
+               " wgmma.mma_async.sync.aligned.m64n{{ wgmma_n }}k{{ 32 // element_bytes }}"
+               ".{{ "s32" if whole else "f32" }}.{{ in_type }}.{{ in_type }}"
                " { /*% for i in range(count) %*/%{{ i }}{{ ", " if not loop.last }}/*% endfor %*/ },"
                " { %{{ count }}, %{{ count + 1 }}, %{{ count + 2 }}, %{{ count + 3 }} }, %{{ count + 4 }},"
                " keep{{ ", 1, 1" if not whole }}{{ ", 0" if element_bytes == 2 }}; }"
                : /*% for i in range(count) %*/"+" PART(d[{{ i }}]){{ ", " if not loop.last }}/*% endfor %*/
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(Right::descriptor(right, Right::step_offset(step))), "r"(accumulate));
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+                 "l"(Right::descriptor(right, Right::step_offset(step))), "r"(accumulate));
 }
 
 // One slab's part of a stage on its way from shared memory to the tensor cores. Every index is known when compiling,
-// so only what has been read and not yet widened takes registers.
+// so only what has been read and not yet dequantised takes registers.
 template <class Left, int DEPTH> struct SlabCodes {
   static constexpr int RUN_K = 2 * PIECE_K;
   u32 codes[DEPTH / RUN_K][4], scales[Left::SPANS][4] = {};
@@ -32,14 +35,17 @@ template <class Left, int DEPTH> struct SlabCodes {
       if (first <= span * SPAN && span * SPAN < end) Left::read_scales(scales[span], tile, slab, span);
   }
 
-  DEVICE Widener widener(int k, int half) const { return Widener(scales[k / SPAN][half], scales[k / SPAN][2 + half]); }
+  DEVICE Dequantiser dequantiser(int k, int half) const {
+    return Dequantiser(scales[k / SPAN][half], scales[k / SPAN][2 + half]);
+  }
 
   // STEPS steps, from `k` on.
-  template <int STEPS> DEVICE void widen(u32 (&fragments)[STEPS][4], int k) const {
+  template <int STEPS> DEVICE void dequantise(u32 (&fragments)[STEPS][4], int k) const {
 #pragma unroll
     for (int i = 0; i < 4 * STEPS; ++i) {
       const int at = k + i / 2 * (STEP / 2), piece = at / PIECE_K, half = i % 2;
-      fragments[i / 4][i % 4] = widener(at, half)(codes[piece / 2][piece % 2 * 2 + half], at % PIECE_K / (STEP / 2));
+      fragments[i / 4][i % 4] =
+          dequantiser(at, half)(codes[piece / 2][piece % 2 * 2 + half], at % PIECE_K / (STEP / 2));
     }
     pin(fragments);
   }
@@ -47,39 +53,42 @@ template <class Left, int DEPTH> struct SlabCodes {
 
 //% if element_bytes == 2
 // As for dense operands. An instruction reads its registers while it runs, so a stage goes in an even number of
-// batches, and one batch is widened while the one before is in flight.
+// batches, and one batch is dequantised while the one before is in flight.
 template <class Left, class Right, int DEPTH, int SLABS, class OnRetired>
-DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ count }}], u32 left, int first_slab, u32 right, int accumulate, OnRetired on_retired) {
+DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ count }}], u32 left, int first_slab, u32 right, int accumulate,
+                        OnRetired on_retired) {
   constexpr int BATCH_K = {{ batch_k }}, STEPS = BATCH_K / STEP;
   SlabCodes<Left, DEPTH> slabs[SLABS];
 #pragma unroll
   for (int k = 0; k < DEPTH; k += BATCH_K) {
     u32 fragments[SLABS][STEPS][4];
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) slabs[slab].read(left, first_slab + slab, k ? k + BATCH_K : 0, k + 2 * BATCH_K);
+    for (int slab = 0; slab < SLABS; ++slab)
+      slabs[slab].read(left, first_slab + slab, k ? k + BATCH_K : 0, k + 2 * BATCH_K);
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) slabs[slab].widen(fragments[slab], k);
+    for (int slab = 0; slab < SLABS; ++slab) slabs[slab].dequantise(fragments[slab], k);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < STEPS; ++step)
 #pragma unroll
-      for (int slab = 0; slab < SLABS; ++slab) wgmma<Right>(acc[slab], fragments[slab][step], right, k / STEP + step, accumulate | k | step);
+      for (int slab = 0; slab < SLABS; ++slab)
+        wgmma<Right>(acc[slab], fragments[slab][step], right, k / STEP + step, accumulate | k | step);
     wgmma_commit();
     wgmma_wait<1>();
     if (k == 0) on_retired();
   }
 }
 //% else
-// As for dense operands, a group and a slab at a time. The next is widened while the tensor cores sum this one.
+// As for dense operands, a group and a slab at a time. The next is dequantised while the tensor cores sum this one.
 template <class Left, class Right, int DEPTH, int SLABS, class Scales, class OnRead>
-DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)[{{ count }}], u32 left, int first_slab, u32 right,
-                         Scales&, OnRead on_read) {
+DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)[{{ count }}], u32 left, int first_slab,
+                         u32 right, Scales&, OnRead on_read) {
   constexpr int STEPS = SPAN / STEP, TURNS = DEPTH / SPAN * SLABS;
   SlabCodes<Left, DEPTH> slabs[SLABS];
   u32 fragments[TURNS][STEPS][4];
 #pragma unroll
   for (int slab = 0; slab < SLABS; ++slab) slabs[slab].read(left, first_slab + slab, 0, 2 * SPAN);
-  slabs[0].widen(fragments[0], 0);
+  slabs[0].dequantise(fragments[0], 0);
 #pragma unroll
   for (int turn = 0; turn < TURNS; ++turn) {
     const int slab = turn % SLABS, k = turn / SLABS * SPAN;
@@ -89,8 +98,8 @@ DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)
     for (int step = 0; step < STEPS; ++step) wgmma<Right>(part, fragments[turn][step], right, k / STEP + step, step);
     wgmma_commit();
     slabs[slab].read(left, first_slab + slab, k + 2 * SPAN, k + 3 * SPAN);
-    if (turn + 1 < TURNS) slabs[(turn + 1) % SLABS].widen(fragments[turn + 1], (turn + 1) / SLABS * SPAN);
-    const float factors[2] = {slabs[slab].widener(k, 0).factor, slabs[slab].widener(k, 1).factor};
+    if (turn + 1 < TURNS) slabs[(turn + 1) % SLABS].dequantise(fragments[turn + 1], (turn + 1) / SLABS * SPAN);
+    const float factors[2] = {slabs[slab].dequantiser(k, 0).factor, slabs[slab].dequantiser(k, 1).factor};
     wgmma_wait<0>();
     pin(part);
     if (turn == TURNS - 1) on_read();

@@ -1,3 +1,6 @@
+// Reads the scales of an fp8 product that has one for each block of 128.
+//% include "common/base.cuh"
+
 // A thread's scales for one 128 of K: for GROUPS groups of 16 rows of the tensor cores' result, SPACING apart,
 // by its COLUMNS. A's scales are stored [K/128, M], and B's [N/128, K/128]. Without block scaling, all are 1.
 // Unless SWAPPED the columns are rows of B, and lie within one block of it, or one of gate and one of up.
@@ -7,7 +10,8 @@ template <bool SWAPPED, int GROUPS, int SPACING, int COLUMNS> struct BlockScales
     float rows[GROUPS][2], columns[COLUMN_COUNT];
     DEVICE float of(int group, int accumulator) const {
       if constexpr (!BLOCK_SCALED) return 1;
-      return rows[group][accumulator / 2 % 2] * columns[SWAPPED ? accumulator / 4 * 2 + accumulator % 2 : accumulator / 4 % COLUMN_COUNT];
+      return rows[group][accumulator / 2 % 2] *
+             columns[SWAPPED ? accumulator / 4 * 2 + accumulator % 2 : accumulator / 4 % COLUMN_COUNT];
     }
   };
 
@@ -22,7 +26,8 @@ template <bool SWAPPED, int GROUPS, int SPACING, int COLUMNS> struct BlockScales
     // Loads run only one block ahead, which hides L2's latency but not that of memory.
     for (int later = block + 1 + threadIdx.x % 32; later < min(blocks, ceil_div(k_end, 128)); later += 32) {
 #pragma unroll
-      for (int row = 0; row < (SWAPPED ? COLUMNS : GROUPS * SPACING); row += SWAPPED ? 32 : SPACING) prefetch(of_a(m + row, later));
+      for (int row = 0; row < (SWAPPED ? COLUMNS : GROUPS * SPACING); row += SWAPPED ? 32 : SPACING)
+        prefetch(of_a(m + row, later));
       prefetch(of_b(n, later));
     }
     fetch();
@@ -30,7 +35,9 @@ template <bool SWAPPED, int GROUPS, int SPACING, int COLUMNS> struct BlockScales
 
   static DEVICE void prefetch(const float* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
   DEVICE const float* of_a(int row, int at) const { return extras.a_scale + (i64)at * M + min(row, M - 1); }
-  DEVICE const float* of_b(int row, int at) const { return extras.b_scale + (i64)((u32)weight_row(min(row, N - 1), N) / 128) * blocks + at; }
+  DEVICE const float* of_b(int row, int at) const {
+    return extras.b_scale + (i64)((u32)weight_row(min(row, N - 1), N) / 128) * blocks + at;
+  }
 
   DEVICE void fetch() {
     const int at = min(block++, blocks - 1), quad = threadIdx.x % 32 / 4, place = threadIdx.x % 4;

@@ -1,10 +1,13 @@
 // One warp adds the product of 16 rows by 8 columns, over 32 bytes of K, to `d` (sm_80 and later).
 // The fragments of every type hold the same bytes, so kernels move operands as 16-bit words.
+//% include "common/base.cuh"
+
 using Word = u16;
 
 DEVICE void mma_sync(Part (&d)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
 //% set part_type = "s32" if in_type == "s8" else "f32"
-  asm volatile("mma.sync.aligned.m16n8k{{ 32 // element_bytes }}.row.col.{{ part_type }}.{{ in_type }}.{{ in_type }}.{{ part_type }}"
+  asm volatile("mma.sync.aligned.m16n8k{{ 32 // element_bytes }}.row.col"
+               ".{{ part_type }}.{{ in_type }}.{{ in_type }}.{{ part_type }}"
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+" PART(d[0]), "+" PART(d[1]), "+" PART(d[2]), "+" PART(d[3])
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
@@ -30,4 +33,6 @@ template <class Scale> DEVICE void mma(Part (&d)[4], u32 a0, u32 a1, u32 a2, u32
 }
 
 // The start of one product of a batch. Strides count elements.
-DEVICE const Word* operand_of_batch(const Word* data, i64 stride) { return (const Word*)((const Element*)data + grid_batch() * stride); }
+DEVICE const Word* operand_of_batch(const Word* data, i64 stride) {
+  return (const Word*)((const Element*)data + grid_batch() * stride);
+}

@@ -1,4 +1,6 @@
 // Copies tiles of a row-major matrix of 16-bit words into shared memory with cp.async, reading zeros past its edges.
+//% include "common/ptx/mma.cuh"
+
 enum class Swizzle { NONE, PAD, XOR };
 
 DEVICE void copies_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -43,13 +45,15 @@ template <int ROWS, int COLUMNS, Swizzle SWIZZLE> struct ChunkedTile {
   // If the tile is of a gated weight, that has `gated_rows`.
   template <int THREADS, int VECTOR>
   static DEVICE void copy(u32 to, const Word* corner, i64 ld, int gated_rows, int rows, int columns) {
-    if (rows >= ROWS && columns >= COLUMNS) copy_rows<THREADS, VECTOR, false>(to, corner, ld, gated_rows, rows, columns);
+    if (rows >= ROWS && columns >= COLUMNS)
+      copy_rows<THREADS, VECTOR, false>(to, corner, ld, gated_rows, rows, columns);
     else copy_rows<THREADS, VECTOR, true>(to, corner, ld, gated_rows, rows, columns);
   }
 
   // Makes the `part`th of every `parts` passes down the tile.
   template <int THREADS, int VECTOR, bool AT_EDGE>
-  static DEVICE void copy_rows(u32 to, const Word* corner, i64 ld, int gated_rows, int rows, int columns, int part = 0, int parts = 1) {
+  static DEVICE void copy_rows(u32 to, const Word* corner, i64 ld, int gated_rows, int rows, int columns, int part = 0,
+                               int parts = 1) {
     static_assert(THREADS % CHUNKS == 0, "each thread keeps to one column of chunks");
     constexpr int STRIDE = THREADS / CHUNKS, PASSES = (ROWS + STRIDE - 1) / STRIDE;
     const int first = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, width = max(0, min(8, columns - 8 * chunk));

@@ -1,3 +1,7 @@
+// The store of a finished tile by way of shared memory (sm_90).
+//% include "common/ptx/tma.cuh"
+//% include "common/schedule/pipeline.cuh"
+
 // Writes C through shared memory, a chunk at a time: a warpgroup's 64 rows of the result by up to 64 of its
 // COLUMNS. Each of BUFFERS buffers holds a chunk the way up that C has it, in swizzled panels. TMA empties a buffer
 // while the warpgroup goes on; where C's rows are too unaligned for TMA, the warpgroup does so BY_HAND.
@@ -8,7 +12,8 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
   u32 base, next = 0;
 
   template <int PENDING> static DEVICE void wait() {
-    if (!BY_HAND && threadIdx.x % 128 == 0) asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(PENDING) : "memory");
+    if (!BY_HAND && threadIdx.x % 128 == 0)
+      asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(PENDING) : "memory");
   }
 
   static DEVICE u32 swizzled(u32 row, u32 column) {
@@ -25,7 +30,8 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
         asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                      :: "r"(to), "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]) : "memory");
       else
-        asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" :: "r"(to), "r"(p[0]), "r"(p[1]) : "memory");
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+                     :: "r"(to), "r"(p[0]), "r"(p[1]) : "memory");
     } else {
       const u32 panel = buffer + column / PANEL_COLUMNS * 64 * WIDTH;
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
@@ -46,7 +52,8 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
   // each lane's pair moves up by one, and the last lane takes the row's two ends.
   static DEVICE void drain(const Output& c, u32 buffer, int columns, int, int m, int n) {
     const int warp = threadIdx.x % 128 / 32;
-    const int height = min(SWAPPED ? columns : 64, c.rows - m) - warp, width = min(SWAPPED ? 64 : columns, c.columns - n);
+    const int height = min(SWAPPED ? columns : 64, c.rows - m) - warp,
+              width = min(SWAPPED ? 64 : columns, c.columns - n);
     u16* to = (u16*)c.data + (m + warp) * c.ld + n;
     const int low = threadIdx.x % 32 * 2 + (u64)to / 2 % 2, high = (low + 1) % 64;
     const bool paired = low + 1 < width, alone = low + 1 == width, wraps = high == 0 && width > 0;
@@ -75,7 +82,8 @@ template <int COLUMNS, bool SWAPPED, int PANEL_COLUMNS, int BUFFERS, bool BY_HAN
     wait<BUFFERS - 1>();
     if (!BY_HAND || BUFFERS == 1) warpgroup_sync(group);  // otherwise the last chunk's barrier showed this buffer empty
 #pragma unroll
-    for (int column = 0; column < columns; column += 16) stage(buffer, column, pairs + column / 4, column + 8 < columns);
+    for (int column = 0; column < columns; column += 16)
+      stage(buffer, column, pairs + column / 4, column + 8 < columns);
     if (!BY_HAND) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     warpgroup_sync(group);
     drain(c, buffer, columns, batch, m, n);

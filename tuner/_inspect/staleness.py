@@ -1,0 +1,67 @@
+"""Whether a stored winner's config would give another kernel today. A stale winner still runs."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner._core.errors import UnsupportedError
+from tuner._core.hardware import Gpu
+from tuner._core.kernel import Knob
+from tuner._core.plan import Plan
+from tuner._core.problem import Problem
+from tuner._core.results import Result
+from tuner._core.support import why_unsupported
+from tuner._kernels.compiler import nvrtc
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families import config_of
+from tuner._kernels.families.config import Config
+from tuner._kernels.generated import code_digest
+from tuner._store import connection
+from tuner._store.reader import Reader
+
+
+class _Stored(NamedTuple):
+    config: Config
+    code_digest: str
+    plan: Plan
+
+
+class Staleness:
+    """Compares the code, options and plan. Many winners share a kernel, so each is read and rendered only once."""
+
+    def __init__(self, store: Reader, templates: Templates) -> None:
+        self._store, self._templates = store, templates
+        self._stored = functools.cache(self._read)
+        self._rendered_digest = functools.cache(self._render)
+
+    def of(self, gpu: Gpu, problem: Problem, kernel_digest: str) -> bool | None:
+        """Returns None if there is no NVRTC, since its version is part of the answer."""
+        if nvrtc.installed_version() is None:
+            return None
+        if (stored := self._stored(kernel_digest, gpu.arch)) is None or why_unsupported(problem, gpu):
+            return True
+        config = stored.config
+        digest = self._rendered_digest(config.family, tuple(config.constants(problem).items()))
+        return digest != stored.code_digest or config.plan(problem, gpu) != stored.plan
+
+    def _read(self, kernel_digest: str, arch: str) -> _Stored | None:
+        """Returns None for a kernel that is stale whatever the problem."""
+        kernel = self._store.kernel(kernel_digest)
+        try:
+            if (kernel.nvrtc_version, kernel.options) != (nvrtc.version(), nvrtc.options_for(arch)):
+                return None
+        except UnsupportedError:
+            return None
+        config = config_of(kernel.variant)
+        return (
+            _Stored(config, code_digest(kernel.source), kernel.plan) if config and not config.reject_tiling() else None
+        )
+
+    def _render(self, family: str, constants: tuple[tuple[str, Knob], ...]) -> str:
+        return code_digest(self._templates.render(family, dict(constants)))
+
+
+def is_stale(database: Path, result: Result, templates: Templates) -> bool | None:
+    """Answers for one result, from a database that is not open."""
+    with connection.reading(database) as db:
+        return Staleness(Reader(db), templates).of(result.gpu, result.problem, result.best.digest)

@@ -1,0 +1,32 @@
+"""What a config turns into before it is compiled, and when two such things are the same kernel."""
+
+import hashlib
+import json
+import re
+from typing import NamedTuple
+
+from tuner._core.plan import Plan
+
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_DIRECTIVE = re.compile(r"\n[ \t]*#[^\n]*")
+
+
+class Generated(NamedTuple):
+    """With the version of NVRTC, this decides the machine code and how it is launched."""
+
+    source: str
+    options: tuple[str, ...]
+    plan: Plan
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash that ignores the source's comments and spacing. It is stored as the `template_hash`."""
+        identity = json.dumps([code_digest(self.source), self.options, self.plan], default=vars)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def code_digest(source: str) -> str:
+    """Hashes CUDA source without its comments, indentation or line breaks, except those that end a directive."""
+    code = _STRING_OR_COMMENT.sub(r"\1 ", source.replace("\\\n", ""))
+    code = _DIRECTIVE.sub("\\g<0> \0", f"\n{code}")
+    return hashlib.sha256(" ".join(code.split()).encode()).hexdigest()
