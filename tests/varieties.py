@@ -18,6 +18,9 @@ VARIETIES = {
     "everything": {"dtype": "bf16", "epilogue": "alpha+beta+bias+gelu"},
     "gated": {"dtype": "bf16", "epilogue": "bias+gated_silu", "batch": 2},
     "gated wide": {"dtype": "fp16", "epilogue": "gated_silu", "out_dtype": "fp32", "layout": "tt"},
+    "gated gelu": {"dtype": "bf16", "epilogue": "bias+gated_gelu"},
+    "gelu erf": {"dtype": "fp16", "epilogue": "bias+gelu_erf", "out_dtype": "fp32"},
+    "fp32 gelu erf": {"dtype": "fp32", "epilogue": "gelu_erf"},
     "to fp8": {"dtype": "bf16", "out_dtype": "e4m3"},
     "to e5m2": {"dtype": "fp16", "out_dtype": "e5m2", "epilogue": "silu", "layout": "tn", "batch": 2},
     "batch": {"dtype": "bf16", "layout": "nn", "batch": 5},
@@ -25,7 +28,7 @@ VARIETIES = {
 SERVING = {
     "int4": {"weights": "int4", "group_size": 128},
     "int4 zeros": {"dtype": "fp16", "weights": "int4", "group_size": 32, "zero_points": True, "epilogue": "beta+bias"},
-    "int4 gated": {"weights": "int4", "group_size": 64, "zero_points": True, "epilogue": "gated_silu"},
+    "int4 gated": {"weights": "int4", "group_size": 64, "zero_points": True, "epilogue": "gated_gelu"},
     "int8 weights": {"weights": "int8", "group_size": 128, "out_dtype": "fp32"},
     "int8 weights zeros": {"weights": "int8", "group_size": 32, "zero_points": True},
     "int8 weights fp16": {"dtype": "fp16", "weights": "int8", "group_size": 64, "out_dtype": "e4m3"},

@@ -83,7 +83,8 @@ def test_the_output_type_and_scales_follow_from_the_rest(spelled, key):
 @pytest.mark.parametrize(
     ("text", "name"),
     [("GELU_BIAS", "bias+gelu"), ("relu, beta alpha", "alpha+beta+relu"), ("bias+SwiGLU", "bias+gated_silu"),
-     ("gated-silu", "gated_silu"), ("", "none"), ("None", "none")],
+     ("gated-silu", "gated_silu"), ("bias_gelu_erf", "bias+gelu_erf"), ("GeGLU", "gated_gelu"), ("gelu_tanh", "gelu"),
+     ("gated gelu, bias", "bias+gated_gelu"), ("gated_gelu_erf", "gated_gelu_erf"), ("", "none"), ("None", "none")],
 )  # fmt: skip
 def test_an_epilogue_has_one_name_however_it_is_written(text, name):
     assert make_problem((8, 16, 8), epilogue=text).epilogue == name

@@ -136,10 +136,10 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
         )
     elif found.match == "exact" and not any(offsets + paddings):
         expected += [130101, VENDOR.pick.workspace_bytes, *struct.unpack("<8q", VENDOR.pick.algorithm)]
-    numbers = [*shape, DTYPES.index(problem.dtype), LAYOUTS.index(problem.layout), *addresses, *paddings, 5 << 40]
-    numbers += DTYPES.index(problem.out_dtype), SCALINGS.index(problem.scaling)
-    numbers += sum(1 << TERMS.index(term) for term in problem.terms), problem.acc_dtype == "fast", problem.batch
-    numbers += WEIGHTS.index(problem.weights), problem.group_size, problem.zero_points, problem.experts
+    numbers = [*shape, DTYPES.index(problem.dtype), list(LAYOUTS).index(problem.layout), *addresses, *paddings, 5 << 40]
+    numbers += DTYPES.index(problem.out_dtype), list(SCALINGS).index(problem.scaling)
+    numbers += sum(1 << list(TERMS).index(term) for term in problem.terms), problem.acc_dtype == "fast", problem.batch
+    numbers += list(WEIGHTS).index(problem.weights), problem.group_size, problem.zero_points, problem.experts
     assert probe(card, numbers) == expected
 
 
@@ -156,8 +156,8 @@ def test_c_reads_a_packed_weights_header_and_refuses_another_version_or_size(lib
         numbers = (ctypes.c_int64 * 5)(n, p.k, DTYPES.index(p.dtype))
         return library.describe_weight(header, ctypes.c_int64(size), numbers), *numbers
 
-    described = WEIGHTS.index(p.weights), p.group_size, p.zero_points, DTYPES.index(p.out_dtype)
-    assert read(header, size) == (0, *described, SCALINGS.index(p.scaling))
+    described = list(WEIGHTS).index(p.weights), p.group_size, p.zero_points, DTYPES.index(p.out_dtype)
+    assert read(header, size) == (0, *described, list(SCALINGS).index(p.scaling))
     wrong = (header[:8] + b"\2" + header[9:], size), (header, size - 16), (header, size, 22), (header[1:], size)
     assert [read(*arguments)[0] for arguments in wrong] == [6, 4, 4, 4]
 
@@ -182,3 +182,35 @@ def test_the_example_compiles_cleanly(tmp_path):
     build(
         "c++", make_bundle(tmp_path / "bundle", [entry()]), ROOT / "examples/gemm.cpp", "-c", "-o", tmp_path / "gemm.o"
     )
+
+
+def test_released_constants_keep_their_numbers_and_an_unknown_one_is_refused(tmp_path):
+    released = [
+        "GT_BF16 GT_FP16 GT_E4M3 GT_E5M2 GT_INT8 GT_TF32 GT_FP32 GT_INT32",
+        "GT_SCALING_NONE GT_SCALING_TENSOR GT_SCALING_ROW GT_SCALING_BLOCK",
+        "GT_NT GT_NN GT_TN GT_TT",
+        "GT_WEIGHTS_DENSE GT_WEIGHTS_INT4 GT_WEIGHTS_INT8 GT_WEIGHTS_E4M3 GT_WEIGHTS_SPARSE",
+    ]
+    terms = "GT_ALPHA GT_BETA GT_BIAS GT_RELU GT_GELU GT_SILU GT_GATED_SILU GT_GATED_GELU GT_GELU_ERF"
+    pinned = [f"{name} == {number}" for names in released for number, name in enumerate(names.split())]
+    pinned += [f"{name} == {1 << bit}" for bit, name in enumerate(terms.split())]
+    unknown = "epilogue = 1 << 20", "dtype = 99", "out_dtype = -1", "layout = 4", "scaling = 9", "weights = 77"
+    calls = "".join(
+        f"q = p, q.{change}; if (gt_gemm(&c, &q, 0, 0, 0) != GT_INVALID_ARGUMENT) return 3;\n" for change in unknown
+    )
+    (tmp_path / "use.c").write_text(f"""#include "gemm_tuner.h"
+int main(void) {{
+  gt_problem q, p = gt_dense_problem(8, 16, 8, GT_BF16, GT_NT, 256, 512, 768);
+  gt_context c;
+  gt_init_for_lookup(&c, "none", 1);
+  if (!({" && ".join(pinned)})) return 1;
+  if (gt_gemm(&c, &p, 0, 0, 0) != GT_MISS) return 2;
+  {calls}
+  p.epilogue = GT_GATED_GELU, gt_make_dense(&p);
+  return p.ldc == 8 ? 0 : 4;
+}}
+""")
+    bundle, program = make_bundle(tmp_path / "bundle", [entry()]), tmp_path / "use"
+    options = "-Wno-conversion", "-no-pie", "-Wl,--unresolved-symbols=ignore-all"  # no path here calls the driver
+    build("c", bundle, tmp_path / "use.c", *options, "-o", program)
+    assert subprocess.run([program]).returncode == 0

@@ -1,5 +1,7 @@
 """Random inputs for any problem, and its result in float64, from NumPy alone."""
 
+import math
+
 import numpy as np
 
 from tests.gpu.numpy_formats import decode, encode
@@ -9,6 +11,8 @@ from tuner._measure.tolerance import LARGEST, make_data, tolerance
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+    "gelu_erf": lambda x: x * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2,
+    "gated_gelu": lambda x: ACTIVATIONS["gelu"](np.split(x, 2, -1)[0]) * np.split(x, 2, -1)[1],
     "silu": lambda x: x / (1 + np.exp(-x)),
     "gated_silu": lambda x: ACTIVATIONS["silu"](np.split(x, 2, -1)[0]) * np.split(x, 2, -1)[1],
 }

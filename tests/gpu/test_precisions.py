@@ -67,6 +67,8 @@ def test_simt_is_right_in_every_layout_and_on_the_types_that_older_cards_give_it
         ({"dtype": "int8", "scaling": "row", "epilogue": "bias"}, True),
         ({"dtype": "e4m3", "epilogue": "silu", "out_dtype": "e5m2"}, True),
         ({"epilogue": "bias+gated_silu", "batch": 2}, True),
+        ({"epilogue": "gated_gelu"}, True),
+        ({"epilogue": "bias+gelu_erf"}, True),
         ({"out_dtype": "e4m3"}, True),
         ({"out_dtype": "fp16"}, True),
     ],
@@ -84,7 +86,7 @@ def test_the_baseline_gives_the_same_result_and_fuses_what_it_can(bench, gpu, ki
 
 
 DROPPED_STEP = "mma.cu.j2", "  await_previous_kernel();\n", "  await_previous_kernel();\n  feed.k_left -= 16;\n"
-EPILOGUE = "common/epilogue/epilogue.cuh"
+EPILOGUE, ACTIVATIONS = "common/epilogue/epilogue.cuh", "common/epilogue/activations.cuh"
 MISTAKES = {
     **{f"a step of {name}": (name, *DROPPED_STEP) for name in ("fp8", "fp8 fast", "fp8 blocks", "int8", "tf32")},
     **{f"a step of {name}": (name, *DROPPED_STEP) for name in ("everything", "gated", "to fp8")},
@@ -106,7 +108,14 @@ MISTAKES = {
     ),
     "a neighbour's bias": ("everything", EPILOGUE, "bias[min(n,", "bias[min(n ^ 1,"),
     "no beta": ("everything", EPILOGUE, "fmaf(extras.beta", "fmaf(1.0f"),
-    "another GELU": ("everything", EPILOGUE, "0.044715f", "0.0f"),
+    "another GELU": ("everything", ACTIVATIONS, "0.044715f", "0.0f"),
+    "SiLU for a gated GELU": (
+        "gated gelu",
+        ACTIVATIONS,
+        "damped(x, x * (SLOPE + SLOPE * 0.044715f * x * x))",
+        "silu(x)",
+    ),
+    "the tanh form for erf": ("fp32 gelu erf", ACTIVATIONS, "0.5f * x * (1 + erff(0.70710678f * x))", "gelu(x)"),
     "gate for up": ("gated", EPILOGUE, "n + N / 2, up_sum", "n + N / 2, sum"),
     "the maximum after scaling": ("to fp8", EPILOGUE, "fabsf(value))", "fabsf(value * out_factor))"),
     "one product's operands": ("batch", "common/ptx/mma.cuh", "grid_batch() * stride", "0 * stride"),

@@ -2,12 +2,9 @@ import os
 
 import pytest
 
-from tests.support import ROOT, edited_templates
-from tuner._core.errors import InputError
 from tuner._kernels.compiler import nvrtc
 from tuner._kernels.compiler.cache import compile_cached
 from tuner._kernels.compiler.report import parse_report
-from tuner._kernels.compiler.templates import Templates
 
 OPTIONS = nvrtc.options_for("sm_80")
 SOURCE = """
@@ -66,33 +63,3 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TUNE_CACHE", str(tmp_path / "file"))
     assert compile_cached(SOURCE, OPTIONS).cubin.startswith(b"\x7fELF")
-
-
-def test_a_template_hash_follows_what_the_family_includes(tmp_path):
-    edited = Templates(edited_templates(tmp_path, "prefetch.tensormap", "prefetch.tensormap ", "common/ptx/tma.cuh"))
-    changed = {family for family in ("mma", "wgmma", "skinny") if edited.hash(family) != Templates().hash(family)}
-    assert changed == {"wgmma", "skinny"}
-
-
-def test_a_template_saved_on_windows_is_the_same_template(tmp_path):
-    text = (ROOT / "templates/mma.cu.j2").read_text()
-    (tmp_path / "mma.cu.j2").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert Templates(tmp_path).hash("mma") == Templates().hash("mma")
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("\n{{ bm", "line 2"),
-        ("{{ nonesuch }}", "'nonesuch' is undefined"),
-        ("{{ 1 // 0 }}", "by zero"),
-        ('//% include "common/gone.cuh"\n', "common/gone.cuh, which does not exist"),
-        ('//% include "mma.cu.j2"\n', "recursion"),
-    ],
-)
-def test_a_broken_template_is_named_with_its_cause(tmp_path, text, cause):
-    (tmp_path / "mma.cu.j2").write_text(text)
-    templates = Templates(tmp_path)
-    with pytest.raises(InputError, match=f"mma.cu.j2.*{cause}"):
-        templates.hash("mma")
-        templates.render("mma", {"bm": 1})

@@ -23,7 +23,7 @@ MMA = Mma(128, 128, 32, 64, 64, 3, 1, "xor", 8, 255)
 WGMMA = Wgmma(128, 128, 64, 4, 1, "128B", 8, 1, 1, 2)
 
 sizes = st.integers(1, 40) | st.integers(1, 5000).map(lambda x: 8 * x) | st.integers(1, 10**6)
-problems = st.builds(make_problem, st.tuples(sizes, sizes, sizes), st.just("bf16"), st.sampled_from(LAYOUTS))
+problems = st.builds(make_problem, st.tuples(sizes, sizes, sizes), st.just("bf16"), st.sampled_from(list(LAYOUTS)))
 gpus = st.sampled_from(ARCHITECTURES).map(typical_gpu)
 
 

@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 import struct
 from pathlib import Path
 
@@ -208,3 +209,13 @@ def test_compression_names_the_first_place_that_is_not_two_in_four():
         compress(weight[:, :20])
     with pytest.raises(TypeError, match="float32"):
         compress(weight.float())
+
+
+def test_a_weight_pickles_as_its_bytes_and_an_earlier_releases_pickle_opens():
+    weight = pack(torch.ones(8, 32, dtype=torch.int8), torch.ones(8, dtype=torch.bfloat16))
+    assert b"_core" not in pickle.dumps(weight)
+    earlier = pickle.dumps(vars(weight), 0).replace(b"tuner._core.packing", b"tuner._packing")
+    reopened = PackedWeight.__new__(PackedWeight)
+    vars(reopened).update(pickle.loads(earlier))
+    for copy in (reopened, pickle.loads(pickle.dumps(weight))):
+        assert torch.equal(copy.unpack(), weight.unpack())

@@ -140,9 +140,9 @@ def test_an_interruption_in_the_middle_of_a_commit_loses_no_trial(tuner, databas
     assert sql(database, "SELECT status FROM trials") == [("trapped",)]
 
 
-def test_a_stale_winner_still_answers_and_defends_its_place_in_a_retune(tuner, tmp_path):
+def test_a_stale_winner_still_answers_and_defends_its_place_in_a_retune(tuner, database, tmp_path):
     old, _ = tuner({1: 10}, plain=True)[0].tune(PROBLEM)
-    edited = edited_templates(tmp_path / "templates", "// GEMM on", "// A GEMM on")
+    edited = edited_templates(tmp_path / "templates", "  feed.load_fragments(0);", "  feed.load_fragments(1 - 1);")
     subject, bench = tuner({1: 10, 2: 11}, [2], plain=True, templates=edited)
     assert subject.tune(PROBLEM) == (old, False)
     assert is_stale(database, old, Recipe(Options(templates=edited)).templates)

@@ -21,7 +21,7 @@ _MAX_SECONDS = 30 * 86400
 
 
 def _quantity(text: str, units: Mapping[str, float]) -> float:
-    """Zero if the text is not a number with one of the units."""
+    """Returns the amount in the base unit, or zero if the text is not a number with one of the units."""
     match = re.fullmatch(r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text.strip().lower())
     return float(match[1]) * units.get(match[2], 0) if match else 0
 
@@ -39,7 +39,7 @@ def _size(text: str) -> int:
 
 
 def percentage(text: str) -> float:
-    """As a fraction."""
+    """Parses text such as 5 or 2.5%, and returns it as a fraction."""
     if not re.fullmatch(r"([0-9]{1,6}\.?[0-9]*|\.[0-9]+)\s*%?", text.strip()):
         raise click.BadParameter(f"{text!r} is not a percentage. Write 5, or 2.5%.")
     return float(text.strip().rstrip("%")) / 100
@@ -157,14 +157,14 @@ def search_options(
 
 
 def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
-    """From the values of `problem_options`, each distinct problem once."""
+    """Makes each distinct problem that the values of `problem_options` describe."""
     from tuner._core.problem import make_problem, parse_shape
 
     return list(dict.fromkeys(make_problem(parse_shape(shape), **spelled) for shape in shapes))
 
 
 def make_recipe(families: tuple[str, ...], l2: str, no_history: bool, **options: Any) -> "Recipe":
-    """From the values of `search_options`, less `retune` and `device`."""
+    """Makes a recipe from the values of `search_options`, less `retune` and `device`."""
     from tuner._core.results import Protocol
     from tuner._tuning.options import Options, Recipe
 

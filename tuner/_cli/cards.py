@@ -9,7 +9,7 @@ from tuner._store.reader import Reader
 
 
 def stored_card(store: Reader, database: Path, name: str | None, remedy: str) -> Gpu:
-    """Without a name, the only one."""
+    """Returns the database's card of this name, or with no name its only card."""
     cards = store.gpus()
     names = [card.name for card in cards]
     chosen = [card for card in cards if name is None or card.name in matching_names(name, names)]

@@ -66,5 +66,5 @@ def table_index(database: Path, bundle: Path | None, problems: Sequence[Problem]
 
 
 def table_entries(database: Path, bundle: Path | None) -> list[Entry]:
-    """Those of the bundle if one is named, else those that exporting the database would give."""
+    """Returns the entries of the bundle if one is named, else those that exporting the database would give."""
     return read_bundle(bundle) if bundle else stored_entries(database, stored_winners(database, searches=False))

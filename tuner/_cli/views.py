@@ -44,7 +44,7 @@ def _print_baseline_kind(result: Result) -> None:
 
 
 def print_pass_note(results: Iterable[Result | None]) -> None:
-    """For a table made with `times`."""
+    """Explains the marks in a table that was made with `times`."""
     marks = "".join(result.baseline_marks for result in results if result)
     if "~" in marks:
         print_text("~ cuBLASLt has no such product. This is for dense weights, or for equal groups as a batch.")

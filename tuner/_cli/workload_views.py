@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def print_caveats(workload: Workload) -> None:
-    """On standard error: what was left out, and how the real calls differ from those that are tuned."""
+    """Says on standard error what was left out, and how the real calls differ from those that are tuned."""
     for reason, skipped in workload.skipped.items():
         print_text(f"Skipped {_places(skipped)}: {reason}.", stderr=True)
     for note in workload.notes:

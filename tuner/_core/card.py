@@ -27,14 +27,17 @@ class Card(NamedTuple):
 
 
 def matching_names(wanted: str, names: Iterable[str]) -> list[str]:
-    """Those that are `wanted`, or failing that contain it, in any case. A model is matched whole: H20 is no H200."""
+    """Returns the names that are `wanted`, or failing that contain it, in any case.
+
+    A model is matched whole: H20 is no H200.
+    """
     spelled, words = {name: _words(name) for name in sorted(names)}, _words(wanted)
     part = words if _MODEL.search(words) else words.strip()
     return [name for name in spelled if spelled[name] == words] or [name for name in spelled if part in spelled[name]]
 
 
 def names_of_model(wanted: str, names: Iterable[str]) -> list[str]:
-    """Like `matching_names`, but a name spelled as the driver does is one model: NVIDIA H200 is no H200 NVL."""
+    """Works like `matching_names`, but a name spelled as the driver does is one model: NVIDIA H200 is no H200 NVL."""
     found, words = matching_names(wanted, names), _words(wanted)
     if not words.startswith(" nvidia "):
         return found
@@ -42,5 +45,5 @@ def names_of_model(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def _words(name: str) -> str:
-    """With a space on either side of each."""
+    """Returns the name's words in lower case, with a space on either side of each."""
     return " ".join(["", *re.findall(r"[^\W_]+", name.casefold()), ""])

@@ -29,5 +29,8 @@ class BundleError(InputError):
 
 
 def install_command(requirement: str) -> str:
-    """For this very Python. It names the library itself, since gemm-tuner and its extras are on no index."""
+    """Returns the command that installs a library into this Python.
+
+    It names the library itself, since gemm-tuner and its extras are on no index.
+    """
     return shlex.join([sys.executable, "-m", "pip", "install", requirement])

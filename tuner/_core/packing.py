@@ -75,7 +75,7 @@ class Packing:
 
     @property
     def spelling(self) -> str:
-        """For where only a string can go."""
+        """The packing as text, for a PyTorch op, whose arguments cannot be objects."""
         return f"{self.n} {self.k} {self.dtype} {self.weights} {self.group_size} {self.zero_points:d}"
 
     @staticmethod

@@ -29,7 +29,7 @@ MAX_EXPERTS = 1024
 
 @dataclass(frozen=True)
 class Problem:
-    """With the GPU, the key under which a winner is stored.
+    """A product to tune. Together with the GPU, it is the key under which a winner is stored.
 
     The layout says whether A and B are stored transposed, so `nt` has B stored [N,K].
     Under a gated activation N counts B's gate rows and its up rows, and C is half as wide.
@@ -92,7 +92,7 @@ class Problem:
 
     @property
     def side_dtype(self) -> str:
-        """Of the bias and the addend: the output's, or under an fp8 output the one that it would have by default."""
+        """The type of the bias and the addend. It is the output's, or under an fp8 output the default output's."""
         return _usual_output(self.dtype, scaled=True) if self.out_dtype in FP8 else self.out_dtype
 
     @property
@@ -177,7 +177,7 @@ class Problem:
 
     @property
     def scale_shapes(self) -> tuple[tuple[int, int], tuple[int, int]]:
-        """Of the scales of A[M,K] and of each B[K,N]. A packed one holds its own."""
+        """The shapes of the scales of A[M,K] and of each B[K,N]. A packed one holds its own."""
         if self.scaling == "block":
             depth = -(-self.k // SCALE_BLOCK)
             return (self.m, depth), (depth, -(-self.n // SCALE_BLOCK))
@@ -201,12 +201,12 @@ class Problem:
 
     @property
     def moved_bytes(self) -> int:
-        """Each input and the output once, whatever a kernel really moves."""
+        """The bytes of each input and of the output, counted once whatever a kernel really moves."""
         return sum(self.touched_bytes) + sum(self.extra_bytes.values())
 
     @property
     def variety(self) -> str:
-        """In words, how it differs from the usual product of its operands' type. Empty if in no way."""
+        """The words that say how it differs from the usual product of its type. They are empty if it does not."""
         remarks = {
             f"by {self.weights}": self.is_packed,
             f"g{self.group_size}": bool(self.group_size),
@@ -222,7 +222,7 @@ class Problem:
 
     @property
     def kind(self) -> str:
-        """In words, all but the shape."""
+        """The words that describe everything but the shape."""
         return f"{self.dtype} {self.layout} {self.variety}".rstrip()
 
     def __str__(self) -> str:

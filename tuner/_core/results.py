@@ -94,7 +94,10 @@ class Pick:
 
 @dataclass(frozen=True)
 class Baseline:
-    """For an fp8 output, `conversion_us` is the time of a kernel that only converts to it."""
+    """cuBLASLt's time in a final.
+
+    For an fp8 output, `conversion_us` is the time of a kernel that only converts to it.
+    """
 
     pick: Pick
     timing: Timing
@@ -169,7 +172,9 @@ class Result:
 
     @property
     def baseline_marks(self) -> str:
-        """For tables: ~ if cuBLASLt ran a stand-in for the problem, and + if another kernel followed it."""
+        """The marks that tables put before the baseline: ~ if cuBLASLt ran a stand-in for the problem, and + if another
+        kernel followed it.
+        """
         stand_in = self.problem.is_packed or self.problem.experts > 0
         return "~ " * stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
 

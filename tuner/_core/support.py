@@ -13,7 +13,7 @@ _FP8_CAPABILITY = 89
 
 
 def why_unsupported(problem: Problem, gpu: Gpu | None = None) -> str | None:
-    """Without a `gpu`, whether any has a kernel."""
+    """Says why no kernel takes the problem, or returns None. Without a `gpu`, a kernel for any card counts."""
     rules = _types(problem), _weights(problem), _experts(problem), _epilogue(problem), _scales(problem)
     return next(itertools.chain(*rules, _hardware(problem, gpu)), None)
 

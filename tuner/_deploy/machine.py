@@ -53,7 +53,7 @@ def find_on(index: Index, card: Card, problem: Problem, operands: Symbols | None
 
 
 def find_here(index: Index, problem: Problem, *, may_start_cuda: bool = False) -> tuple[Card, Answer]:
-    """For the current GPU or, if the machine has none, for the table's only one.
+    """Looks the problem up for the current GPU or, if the machine has none, for the table's only one.
 
     The children that a process forks after it has started CUDA cannot use the GPU.
     """

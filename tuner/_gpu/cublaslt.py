@@ -48,7 +48,7 @@ def _library() -> ctypes.CDLL:
 
 
 def version() -> str | None:
-    """None if the library is not installed."""
+    """Returns the loaded library's version, or None if the library is not installed."""
     try:
         function = _library().cublasLtGetVersion
     except (OSError, RuntimeError):
@@ -135,7 +135,7 @@ class Matmul:
         )
 
     def heuristic(self, max_workspace_bytes: int) -> list[tuple[bytes, int]]:
-        """Each algorithm offered, best guess first, with the workspace that it needs."""
+        """Returns each algorithm that the library offers, best guess first, with the workspace that it needs."""
         operation = _Operation(self._problem)
         for attribute in operation.pointers.values():  # it looks only at whether they are set, and how aligned
             operation.set(attribute, c_void_p(_ANY_ADDRESS))

@@ -23,7 +23,9 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 @functools.cache
 def libcuda() -> ctypes.CDLL:
-    """For the few functions on the path of every launch, where the bindings' conversions would cost too much."""
+    """Loads the driver for the few functions on the path of every launch, where the bindings' conversions would cost
+    too much.
+    """
     return ctypes.CDLL("libcuda.so.1")
 
 

@@ -21,7 +21,7 @@ class Change(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        """Of the new time to the old."""
+        """The new time divided by the old."""
         if self.old and self.new and self.verdict != "incomparable":
             return self.new.best.timing.time_us / self.old.best.timing.time_us
         return None

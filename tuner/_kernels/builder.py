@@ -51,7 +51,10 @@ def core_count() -> int:
 
 @contextlib.contextmanager
 def compile_threads() -> Iterator[ThreadPoolExecutor]:
-    """On leaving, queued compilations are dropped and running ones finish unwatched, into the cache."""
+    """Gives a pool with a thread for each core.
+
+    On leaving, queued compilations are dropped and running ones finish unwatched, into the cache.
+    """
     pool = ThreadPoolExecutor(core_count(), "nvrtc", initializer=_yield_to_timing)
     try:
         yield pool

@@ -122,7 +122,7 @@ def reject_compiled(report: Report, footprint: Footprint, target: Target) -> Rea
 
 
 def _tiling_estimate_us(typical: Config, problem: Problem, target: Target) -> float:
-    """As if its pipeline were as deep as shared memory allows."""
+    """Estimates a tiling's time as if its pipeline were as deep as shared memory allows."""
     work = typical.work(problem, target.gpu)
     deep = work._replace(steps_in_flight=0.7 * target.shared_bytes / work.step_bytes)
     return estimate_us(deep, 1, problem, target.gpu)

@@ -37,7 +37,7 @@ class Grid:
         return math.prod(map(len, self.values.values()))
 
     def for_width(self, element_bytes: int) -> "Grid":
-        """With `bk` in elements."""
+        """Returns the grid with `bk` counted in elements of this size."""
         if _BK_BYTES not in self.values:
             return self
         depths = tuple(int(size) // element_bytes for size in self.values[_BK_BYTES])
@@ -47,14 +47,14 @@ class Grid:
         return (dict(zip(self.values, point, strict=True)) for point in itertools.product(*self.values.values()))
 
     def grouped_by(self, knobs: Collection[str]) -> Iterator[tuple[dict[str, Knob], "Grid"]]:
-        """Each combination of these knobs, with the grid of the others."""
+        """Yields each combination of these knobs, with the grid of the others."""
         chosen = Grid(self.family, {knob: values for knob, values in self.values.items() if knob in knobs})
         rest = Grid(self.family, {knob: values for knob, values in self.values.items() if knob not in knobs})
         return ((point, rest) for point in chosen.points())
 
 
 def _with_depth(values: Values, name: str, depths: Sequence[Knob]) -> Values:
-    """In the place of `bk`, however that was spelled."""
+    """Puts these values in the place of `bk`, however that was spelled."""
     return dict((name, depths) if knob in ("bk", _BK_BYTES) else (knob, own) for knob, own in values.items())
 
 

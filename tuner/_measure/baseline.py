@@ -43,7 +43,7 @@ class Library:
                 break
 
     def conversion(self) -> "PassRunner":
-        """Only turns an output of the usual type into the problem's."""
+        """Makes a launch that only turns an output of the usual type into the problem's."""
         wide = replace(self.problem, n=self.problem.out_n, epilogue="none", scaling="none")
         part = replace(wide, out_dtype=self.problem.side_dtype)
         return PassRunner(self._load(wide, part), self._allocate(part), self.stream)

@@ -225,6 +225,7 @@ namespace formula {
 __device__ float identity(float x) { return x; }
 __device__ float relu(float x) { return x < 0 ? 0 : x; }
 __device__ float gelu(float x) { return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))); }
+__device__ float gelu_erf(float x) { return x * normcdff(x); }
 __device__ float silu(float x) { return x / (1 + expf(-x)); }
 }
 

@@ -110,7 +110,7 @@ class Harness:
                 self._launch("reference", grid, case, *map(c_uint64, (product, expert, first, end)))
 
     def checksum(self, regions: Iterable[tuple[int, int]]) -> bytes:
-        """Of (address, size in bytes) pairs."""
+        """Sums the device memory in `regions`, which are pairs of an address and a size in bytes."""
         self._stream.fill(self._totals, 8, 0)
         for address, size_bytes in regions:
             self._sweep("checksum", size_bytes, *map(c_uint64, (address, size_bytes, self._totals)))

@@ -40,7 +40,10 @@ def find_ncu() -> str:
 
 
 def profile(ncu: str, device_index: int, problem: Problem, kernel: Kernel) -> Profile:
-    """Of the plan's main kernel. ncu replays it, each time with empty caches and at whatever clock the card chooses."""
+    """Profiles the plan's main kernel.
+
+    ncu replays it, each time with empty caches and at whatever clock the card chooses.
+    """
     metrics = ",".join(name for name, _ in _METRICS.values())
     choice = "--kernel-name", "gemm", "--launch-count", "1", "--metrics", metrics
     with tempfile.NamedTemporaryFile() as request:

@@ -41,7 +41,10 @@ def race(
     on_fault: Callable[[Entrant, Fault], None],
     on_round: Callable[[float], None],
 ) -> list[Placing]:
-    """Fastest first. Each entrant is verified before and after, and one that faults at any point is out."""
+    """Times the entrants in turns, and returns them fastest first.
+
+    Each entrant is verified before and after, and one that faults at any point is out.
+    """
     turns: dict[int, list[Turn]] = {index: [] for index in range(len(entrants))}
     errors: dict[int, float] = {}
 

@@ -24,7 +24,7 @@ def store_profile(db: Database, result: Result, profile: Profile) -> None:
 
 
 def stored_profile(db: Database, result: Result) -> tuple[Profile, str] | None:
-    """With the time at which it was taken."""
+    """Returns the winner's stored profile, with the time at which it was taken."""
     query = f"SELECT * FROM profiles NATURAL JOIN ({_KEY})"
     row = next(db.query(query, {"run": result.run_id, "digest": result.best.digest}), None)
     return (Profile(**rows.columns(Profile, row)), row["measured_at"]) if row else None
@@ -38,7 +38,7 @@ def store_numerics(db: Database, gpu: Gpu, findings: Sequence[Arithmetic], drive
 
 
 def stored_numerics(db: Database, gpu: Gpu) -> dict[str, Arithmetic]:
-    """By instruction."""
+    """Returns what the probes found on this GPU, by instruction."""
     query = """
     SELECT numerics.* FROM numerics JOIN gpus ON gpus.id = gpu_id
     WHERE (name, arch, sm_count) = (:name, :arch, :sm_count) ORDER BY numerics.rowid

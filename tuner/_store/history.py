@@ -11,7 +11,7 @@ _WITH_L2 = "search_id IS NULL AND json_extract(protocol, '$.l2') = :l2"
 
 
 class History:
-    """Of the searches on one architecture with one L2 mode, whatever their scope."""
+    """Reads the trials of the searches on one architecture with one L2 mode, whatever their scope."""
 
     def __init__(self, db: Database, arch: str, l2: str) -> None:
         self._db, self._l2 = db, l2

@@ -23,7 +23,7 @@ class Merged(NamedTuple):
 
 
 def merge(target: Database, source: Database, origin: str) -> Merged:
-    """In one transaction. `origin` is recorded in each copied run that has none yet."""
+    """Copies the source's runs in one transaction. `origin` is recorded in each copied run that has none yet."""
     with transaction(target):
         copier = _Copier(target, source, origin)
         trials = [copier.copy_run(run) for run in list(source.query("SELECT * FROM runs ORDER BY id"))]

@@ -75,7 +75,7 @@ class Reader:
         return [rows.gpu(row) for row in self._rows("SELECT * FROM gpus ORDER BY name, sm_count")]
 
     def keys(self, selects: Selector = _everything) -> dict[tuple[int, int], tuple[Gpu, Problem]]:
-        """Each GPU and problem that has a run, by their ids, in the order in which they are listed."""
+        """Returns each GPU and problem that has a run, by their ids, in the order in which they are listed."""
         gpus = {row["id"]: rows.gpu(row) for row in self._rows("SELECT * FROM gpus")}
         query = """
         SELECT gpu_id, problems.* FROM (SELECT DISTINCT problem_id, gpu_id FROM runs)
@@ -96,7 +96,10 @@ class Reader:
         return [Headline(ids, *key, *found[ids]) for ids, key in self.keys(selects).items() if ids in found]
 
     def winners(self, selects: Selector = _everything, *, searches: bool = True) -> list[Result]:
-        """Without `searches` it is much quicker, and says nothing of trials or runners-up."""
+        """Returns the selected winners.
+
+        Without `searches` it is much quicker, and says nothing of trials or runners-up.
+        """
         return self._winners(self.keys(selects), searches)
 
     def listings(self, problems: Iterable[Problem]) -> list[Listing]:
@@ -122,7 +125,7 @@ class Reader:
         return [Card.of(rows.gpu(row)) for row in self._rows(query)]
 
     def winners_of(self, headlines: Iterable[Headline]) -> list[Result]:
-        """In that order, and without their searches."""
+        """Returns the winners of these headlines in the same order, without their searches."""
         return self._winners({line.ids: (line.gpu, line.problem) for line in headlines}, searches=False)
 
     def _winners(self, keys: Mapping[tuple[int, int], tuple[Gpu, Problem]], searches: bool) -> list[Result]:
@@ -168,7 +171,7 @@ class Reader:
         return None if best["disqualified"] else self._result(best["id"])
 
     def kernel(self, digest: str) -> Kernel:
-        """Of a result's best finalist."""
+        """Returns a kernel with its code, which is stored only if it was some result's best finalist."""
         return rows.kernel(self._rows("SELECT * FROM kernels WHERE digest = ?", digest)[0])
 
     def failures(self, gpu: Gpu, problem: Problem, nvrtc_version: str) -> set[Variant]:
@@ -190,7 +193,7 @@ class Reader:
         return [rows.trial(row) for row in self._rows("SELECT * FROM trials WHERE run_id = ? ORDER BY id", run_id)]
 
     def search_trials(self, run_id: int) -> list[Trial]:
-        """With those of the interrupted searches that this one carried on."""
+        """Returns a search's trials, with those of the interrupted searches that this one carried on."""
         return [trial for run in self._with_resumed_runs(self._row("runs", run_id)) for trial in self.trials(run["id"])]
 
     def _with_resumed_runs(self, search: Row) -> list[Row]:

@@ -55,7 +55,7 @@ def gpu(row: Row) -> Gpu:
 
 
 def problem(row: Row) -> Problem:
-    return Problem(**columns(Problem, row) | {name: bool(row[name]) for name in _STORED_FLAGS})
+    return Problem(**columns(Problem, {**row, **{name: bool(row[name]) for name in _STORED_FLAGS}}))
 
 
 def toolchain(row: Row) -> Toolchain:

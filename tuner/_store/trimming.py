@@ -35,7 +35,7 @@ class Surplus(NamedTuple):
 
 
 def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
-    """Of the selected problems: their superseded runs, or `everything`. A run that may still be going is kept."""
+    """Finds the selected problems' superseded runs, or `everything`. A run that may still be going is kept."""
     keys, trials = Reader(db).keys(selects), dict(db.execute("SELECT run_id, count(*) FROM trials GROUP BY run_id"))
     found = []
     every_run = db.query(_RUNS, [*HARMLESS, _SILENT_DAYS])
@@ -67,7 +67,9 @@ def remove_surplus(db: Database, selects: Selector, *, everything: bool = False)
 
 
 def _answers(runs: Sequence[Row]) -> Iterator[Row]:
-    """Those behind the winner and each scope's answer, those that a rerun would resume, and any with a fault."""
+    """Returns the runs behind the winner and each scope's answer, those that a rerun would resume, and any with a
+    fault.
+    """
     yield from (run for run in runs if run["has_winner"] or run["has_failures"])
     scopes: dict[str, list[Row]] = {}
     for run in runs:

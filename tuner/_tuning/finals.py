@@ -23,7 +23,7 @@ _HOPELESS = 1.15
 
 
 def contending_picks(bench: Bench, picks: Sequence[Pick]) -> list[Pick]:
-    """Those that could be cuBLASLt's best, fastest first."""
+    """Returns the algorithms that could be cuBLASLt's best, fastest first."""
     times = {}
     for pick in picks:
         with contextlib.suppress(Fault):

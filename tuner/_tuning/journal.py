@@ -8,7 +8,7 @@ from tuner._store.writer import Run, Standing, Writer
 
 
 class Journal(typing.Protocol):
-    """Of one run. Once a call has returned, the death of the caller does not undo it."""
+    """Records one run. Once a call has returned, the death of the caller does not undo it."""
 
     def begin(self, run: Run) -> None: ...
 

@@ -39,7 +39,9 @@ def point(config: Config, estimate_us: float, problem: Problem) -> Point:
 
 
 def read_neighbours(db: Database, shipped: Path | None, gpu: Gpu, problem: Problem, l2: str) -> list[Neighbour]:
-    """From the user's database and the shipped one, which is only advice: tuning goes on if it is unreadable."""
+    """Reads the nearest searches from the user's database and the shipped one, which is only advice: tuning goes on if
+    it is unreadable.
+    """
     own = History(db, gpu.arch, l2)
     found = nearest(own.keys, own.trials, gpu, problem)
     if shipped:
@@ -73,7 +75,7 @@ def precedents(neighbours: Iterable[Neighbour], gpu: Gpu, problem: Problem) -> l
 
 
 def _sample(trials: Sequence[Trial]) -> list[Trial]:
-    """From the fastest to the slowest, more densely among the fast."""
+    """Picks trials from the fastest to the slowest, more densely among the fast."""
     ranked = sorted(trials, key=lambda trial: trial.time_us or math.inf)
     spare, last = max(0, len(ranked) - _TRIALS_EACH), _TRIALS_EACH - 1
     return [ranked[step + round(spare * (step / last) ** 2)] for step in range(len(ranked) - spare)]

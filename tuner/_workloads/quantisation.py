@@ -26,7 +26,10 @@ class Scheme(NamedTuple):
 
 
 def read_scheme(settings: Settings) -> Scheme | None:
-    """None for one that no kernel takes, such as any with activation reordering."""
+    """Reads a quantisation config.
+
+    Returns None for one that no kernel takes, such as any with activation reordering.
+    """
     method = (settings.text("quant_method") or "").lower()
     if method == "fp8":
         dtype, block = settings.text("fmt") or "e4m3", settings.get("weight_block_size")

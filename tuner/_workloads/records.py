@@ -35,7 +35,9 @@ def _ours(fields: Mapping[str, str]) -> Use:
     shape, (dtype, weights, out_dtype) = _shape(fields), _types(fields)
     given = {name: _parse(name, FIELDS[name], cell) for name, cell in fields.items() if name in FIELDS}
     given |= {"dtype": dtype, "weights": weights, "out_dtype": out_dtype, "epilogue": _epilogue(fields)}
-    problem = make_problem(shape, **given | ({"fast_accum": True} if accumulation == FAST else {}))
+    if accumulation == FAST:
+        given["fast_accum"] = True
+    problem = make_problem(shape, **given)
     summed = "fp32" if problem.acc_dtype == FAST else problem.acc_dtype
     if accumulation not in (FAST, "") and parse_dtype(accumulation) != summed:
         raise InputError(f"{problem.dtype} is summed in {summed}, not {accumulation}. Correct acc_dtype.")

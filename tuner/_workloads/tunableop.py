@@ -87,7 +87,7 @@ def _use(op: str, params: str) -> Use:
 
 @functools.lru_cache
 def _types(text: str, expected: int) -> list[str]:
-    """Of the two operands and the output."""
+    """Returns the types of the two operands and the output."""
     names = _TYPE.findall(text)
     if unknown := [name for name in names if name not in _TYPES]:
         raise Unsuitable(f"the type {unknown[0][:40]} is not supported")

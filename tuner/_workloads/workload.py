@@ -89,7 +89,7 @@ class Workload:
 
     @property
     def demands(self) -> list[Demand]:
-        """In order of first appearance."""
+        """The distinct problems and their calls, in order of first appearance."""
         return list(self._demands.values())
 
     @property

@@ -36,7 +36,10 @@ def _piece_shape(packing: Packing) -> tuple[int, int, int]:
 
 
 def encode_codes(codes: Any, packing: Packing) -> Any:
-    """From uint8 rows. A word is one lane's, with the first element of each register, then the second, and so on."""
+    """Packs rows of uint8 codes.
+
+    A word is one lane's, with the first element of each register, then the second, and so on.
+    """
     pieces = codes.reshape(-1, *_piece_shape(packing)).permute(0, 2, 3, 1)
     return join_fields(pieces.reshape(-1, packing.k), packing.code_bits)
 
@@ -76,7 +79,7 @@ def _expand_sparse(values: Any, side: Any, packing: Packing) -> Any:
 
 
 def _dequantise(rows: Any, side: Any, packing: Packing) -> Any:
-    """In fp32, which holds every weight exactly."""
+    """Works out the weight in fp32, which holds every weight exactly."""
     codes = _decode_codes(rows, packing).reshape(len(rows), -1, packing.group_size)
     if packing.weights == "e4m3":
         values = codes.view(torch.float8_e4m3fn).float()

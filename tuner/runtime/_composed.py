@@ -24,6 +24,7 @@ from tuner.runtime._tensors import has_memory
 _FUNCTIONS = {
     "relu": functional.relu,
     "gelu": partial(functional.gelu, approximate="tanh"),
+    "gelu_erf": functional.gelu,
     "silu": functional.silu,
 }
 _FP8_CAPABILITY = 8, 9
@@ -85,7 +86,7 @@ def _scales(request: Request) -> list[Any]:
 
 
 def _product(request: Request, problem: Problem) -> Any:
-    """With block scales applied, and no others."""
+    """Multiplies the operands, and applies block scales but no others."""
     a, b = request.a, unpack(request.b, problem.packing).t() if problem.is_packed else request.b
     if problem.scaling == "block":
         a_scale = request.a_scale.reshape(*a.shape[:-1], len(request.b_scale)).repeat_interleave(SCALE_BLOCK, -1)

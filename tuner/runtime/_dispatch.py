@@ -63,7 +63,9 @@ class Route:
         self._used = True
 
     def first_use(self) -> contextlib.AbstractContextManager[None]:
-        """Round a fallback, whose library may set itself up in the middle of a graph capture."""
+        """Returns a context in which to run a fallback, whose library may set itself up in the middle of a graph
+        capture.
+        """
         first, self._used = not self._used, True
         return context.borrowed(self._primary) if first and self._primary else contextlib.nullcontext()
 
@@ -159,9 +161,10 @@ class Dispatcher:
             return Route(gpu.primary)
 
     def route_with_bias(self, device_index: int, kind: Problem | None, a: Matrix, b: Matrix, bias: int | None) -> Route:
-        """For a linear layer with a fresh output. `bias` is its address, or None if a kernel could not read it.
+        """Finds the route for a linear layer with a fresh output.
 
-        An entry that fuses the bias comes first. If the bare product is a miss too, the fused one is what is missed.
+        `bias` is its address, or None if a kernel could not read it. An entry that fuses the bias comes first. If the
+        bare product is a miss too, the fused one is what is missed.
         """
         fused = Route()
         if kind and bias is not None:

@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
         return None
 
     def overlaps(self, other: "Matrix", element_bytes: int) -> bool:
-        """Of the ranges of addresses, so interleaved views count too."""
+        """Compares the ranges of addresses, so interleaved views count too."""
         (start, end), (other_start, other_end) = self._span(element_bytes), other._span(element_bytes)
         return start < other_end and other_start < end
 

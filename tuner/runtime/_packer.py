@@ -16,7 +16,7 @@ _FP16_SCALES = 2.0**-24, 65504
 
 
 def require_tensors(**tensors: Any) -> None:
-    """On one device. Those after the second may be None."""
+    """Raises unless all are tensors on one device. Those after the second may be None."""
     first, *_ = tensors
     for index, (name, tensor) in enumerate(tensors.items()):
         if tensor is None and index > 1:
@@ -90,7 +90,7 @@ def _group_size(codes: Any, scales: Any, zeros: Any, stated: int | None) -> int:
 
 
 def _stored_scales(scales: Any, packing: Packing) -> Any:
-    """As bits."""
+    """Rounds the scales to the 16-bit type in which they are stored, and returns their bits."""
     stored = scales.to(FLOATS[packing.scale_dtype])
     least, most = BF16_SCALES if packing.scale_dtype == "bf16" else _FP16_SCALES
     if place := first_place(~((least <= stored.abs()) & (stored.abs() <= most)) & (scales != 0)):

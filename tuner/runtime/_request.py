@@ -48,7 +48,7 @@ def dtype_named(dtype: Any, argument: str = "out_dtype") -> Any:
 
 @dataclass
 class Request:
-    """With `packing`, the spelling of one, `b` is that weight's bytes.
+    """The arguments of one call. For a packed weight, `b` is its bytes and `packing` describes it.
 
     It is no named tuple, since `torch.compile` cannot trace the properties of one in PyTorch 2.8 or earlier.
     """
@@ -133,7 +133,10 @@ def other_readings(request: Request, problem: Problem) -> list[Problem]:
 
 
 def describe(request: Request) -> Problem:
-    """With the layout `nt`, whatever the strides. Raises TypeError or ValueError unless the arguments agree."""
+    """Returns the request's problem, with the layout `nt` whatever the strides.
+
+    Raises TypeError or ValueError unless the arguments agree.
+    """
     a, b = request.a, request.b
     for name, value in zip(_TENSORS, request.tensors, strict=True):
         if value is None and name not in ("a", "b"):
@@ -199,7 +202,10 @@ def _check_shapes(request: Request) -> None:
 
 
 def _scalings(request: Request, problem: Problem) -> list[str]:
-    """Each that the scales' shapes fit, simplest first. A single scale, or none, can stand beside one for each row."""
+    """Returns each scaling that the scales' shapes fit, simplest first.
+
+    A single scale, or none, can stand beside one for each row.
+    """
     scales = request.a_scale, request.b_scale
     for name, scale in zip(("a_scale", "b_scale"), scales, strict=True):
         if scale is not None and scale.dtype != torch.float32:

@@ -27,7 +27,7 @@ def is_ordinary(a: Any, b: Any) -> bool:
 
 
 def has_memory(x: Any) -> bool:
-    """False for the stand-ins with which a compiler traces, and for other subclasses."""
+    """Returns False for the stand-ins with which a compiler traces, and for other subclasses."""
     return type(x) in _PLAIN
 
 
@@ -36,7 +36,7 @@ def _is_plain(x: Any) -> bool:
 
 
 def _is_transformed() -> bool:
-    """Under vmap or forward-mode differentiation, for which the op has no rules."""
+    """Whether vmap or forward-mode differentiation is active. The op has no rules for those."""
     return bool(torch._C._are_functorch_transforms_active()) or torch.autograd.forward_ad._current_level >= 0
 
 

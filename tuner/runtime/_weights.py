@@ -92,7 +92,7 @@ def pack_gptq(
     dtype: Any = None,
     checkpoint_format: str = "gptq",
 ) -> PackedWeight:
-    """From a GPTQ layer's tensors. Zero points that all lie in the middle, as a symmetric model's do, are left out."""
+    """Packs a GPTQ layer's tensors. Zero points that all lie in the middle, as a symmetric model's do, are left out."""
     from tuner.runtime._gptq import read_layer
     from tuner.runtime._packer import pack_codes
 
@@ -101,7 +101,7 @@ def pack_gptq(
 
 
 def compress(weight: Any) -> PackedWeight:
-    """From a bf16 or fp16 [N, K] in which each four along K have at least two zeros."""
+    """Packs a bf16 or fp16 [N, K] weight in which each four along K have at least two zeros."""
     from tuner.runtime._packer import pack_sparse
 
     return PackedWeight(pack_sparse(weight))

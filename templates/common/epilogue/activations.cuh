@@ -21,4 +21,6 @@ DEVICE float gelu(float x) {
   return damped(x, x * (SLOPE + SLOPE * 0.044715f * x * x));
 }
 
+DEVICE float gelu_erf(float x) { return 0.5f * x * (1 + erff(0.70710678f * x)); }
+
 }  // namespace activations

@@ -15,7 +15,7 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, u16 peers
 #define LOAD(options, extras) \
   asm volatile("cp.async.bulk.tensor.{{ rank }}d.shared::cluster.global.mbarrier::complete_tx::bytes" options \
                " [%0], [%1, {%5/*% for i in range(1, rank) %*/, %{{ 5 + i }}/*% endfor %*/}], [%2]" extras ";" \
-               :: "r"(to), "l"(&map), "r"(barrier), "h"(peers), "l"(evict_first_policy())
+               :: "r"(to), "l"(&map), "r"(barrier), "h"(peers), "l"(evict_first_policy()) \
                   /*% for i in range(rank) %*/, "r"(x{{ i }})/*% endfor %*/ : "memory")
   if constexpr (MULTICAST && EVICT_FIRST) LOAD(".multicast::cluster.L2::cache_hint", ", %3, %4");
   else if constexpr (MULTICAST) LOAD(".multicast::cluster", ", %3");

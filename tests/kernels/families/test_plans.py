@@ -29,7 +29,7 @@ def gemm_step(plan):
 def cases(draw):
     unit, limits = draw(st.sampled_from([1, 16])), (draw(st.sampled_from([32, 1024, 9000])), 9000, 9000)
     shape = draw(st.tuples(*(st.integers(1, limit // unit).map(lambda x: x * unit) for limit in limits)))
-    plain = st.builds(make_problem, st.just(shape), st.sampled_from(["bf16", "fp16"]), st.sampled_from(LAYOUTS))
+    plain = st.builds(make_problem, st.just(shape), st.sampled_from(["bf16", "fp16"]), st.sampled_from(list(LAYOUTS)))
     problem = draw(plain | st.builds(varied, st.sampled_from(list(EVERY_KIND)), st.just(shape)))
     family = draw(st.sampled_from([name for name, kind in FAMILIES.items() if not kind.reject_family(problem, GPU)]))
     (config,) = sample_configs(family, problem, GPU, 1)

@@ -82,7 +82,7 @@ def test_the_baselines_pass_compiles_for_whatever_cublaslt_leaves(name):
     problem = varied(name, (24, 400, 400))
     parts = [part for part in library_parts(problem) if part != problem]
     assert all(compile_pass(problem, part, HOPPER)[0].startswith(b"\x7fELF") for part in parts)
-    assert parts or not problem.epilogue.endswith("silu")
+    assert parts or not problem.epilogue.endswith(("silu", "gated_gelu", "gelu_erf"))
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES[1:])

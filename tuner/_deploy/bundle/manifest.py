@@ -29,7 +29,7 @@ def sha256(data: bytes) -> str:
 
 
 def checksum(manifest: Mapping[str, Any]) -> str:
-    """Of everything in the manifest but the checksum itself."""
+    """Hashes everything in the manifest but the checksum itself."""
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
 

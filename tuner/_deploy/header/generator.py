@@ -44,7 +44,7 @@ def _private_name(word: str, known: Sequence[str]) -> str:
 
 
 def _words(data: bytes) -> list[str]:
-    """As 64-bit words, which gives the array the alignment that the driver wants."""
+    """Spells the bytes as 64-bit words, which gives the array the alignment that the driver wants."""
     padded = data + bytes(-len(data) % 8)
     return [f"{word:#x}u" for (word,) in struct.iter_unpack("<Q", padded)]
 

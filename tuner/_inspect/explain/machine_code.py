@@ -40,7 +40,7 @@ def disassemble(cubin: bytes) -> str:
 
 
 def count_instructions(listing: str, entry: str = "gemm") -> dict[str, int]:
-    """As they stand in the code of one function, not as often as they run."""
+    """Counts instructions as they stand in the code of one function, not as often as they run."""
     sections = re.split(r"^\s*\.section\s+\.text\.(\w+).*$", listing, flags=re.MULTILINE)
     opcodes = Counter(_OPCODE.findall(dict(zip(sections[1::2], sections[2::2], strict=True)).get(entry, "")))
     counts = {kind: sum(n for opcode, n in opcodes.items() if re.match(rule, opcode)) for kind, rule in KINDS.items()}

@@ -37,7 +37,7 @@ _MODELS: dict[tuple[int, str], _Rates] = {
 
 
 def operations_per_cycle(problem: Problem, gpu: Gpu) -> int | None:
-    """On one SM, in the arithmetic that kernels use for the problem. None if the card's rate is not known."""
+    """Returns one SM's rate in the arithmetic that kernels use for the problem, or None if that is unknown."""
     rates = next(
         (
             rates

@@ -20,7 +20,7 @@ class Roofline(NamedTuple):
 
 
 def roofline(problem: Problem, gpu: Gpu) -> Roofline | None:
-    """None for a card whose rate is not known."""
+    """Works out the problem's roofline. Returns None for a card whose rate is not known."""
     if (per_cycle := operations_per_cycle(problem, gpu)) is None:
         return None
     peak_tflops = per_cycle * gpu.sm_count * gpu.clock_mhz / 1e6

@@ -63,7 +63,7 @@ def _arithmetic(problem: Problem) -> str:
 
 
 def rooflines(results: Sequence[Result]) -> Figure:
-    """Of one card. Each kind of arithmetic that it was asked for has a roof."""
+    """Draws one card's roofline chart. Each kind of arithmetic that it was asked for has a roof."""
     placed = [(roof, result) for result in results if (roof := roofline(result.problem, result.gpu))]
     span = [f(roof.intensity for roof, _ in placed) for f in (min, max)] if placed else []
     traces = []

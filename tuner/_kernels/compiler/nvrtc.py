@@ -41,7 +41,7 @@ def version() -> str:
 
 @functools.cache
 def installed_version() -> str | None:
-    """None where there is no NVRTC, which the commands that only read can do without."""
+    """Returns None where there is no NVRTC, which the commands that only read can do without."""
     try:
         return version()
     except TunerError:
@@ -89,7 +89,9 @@ def compile_source(source: str, options: Sequence[str], *, ptx: bool = False) ->
 
 
 def _first_error(log: str) -> str:
-    """With the source line that follows it, since line numbers refer to the rendered text."""
+    """Returns the log's first error with the source line that follows it, since line numbers refer to the rendered
+    text.
+    """
     lines = [" ".join(line.split()) for line in log.splitlines() if line.strip()]
     for index, line in enumerate(lines):
         if "error" in line or "fatal" in line:

@@ -68,7 +68,7 @@ class Config(ABC):
 
     @classmethod
     def usual_bk(cls, problem: Problem) -> int:
-        """As many bytes as the default has of 16-bit operands."""
+        """Returns the `bk` that spans as many bytes of this type as the default does of a 16-bit one."""
         default: int = vars(cls)["bk"]
         return 2 * default // problem.element_bytes
 
@@ -144,7 +144,10 @@ def without_tensor_cores(problem: Problem, gpu: Gpu) -> Reason | None:
 
 
 def tensor_core_sum(opcode: str, problem: Problem, run: int) -> Summation:
-    """With no split of K. If the problem promotes, the tensor cores start afresh each `run`, and each 128 of one."""
+    """Describes how a kernel with no split of K adds.
+
+    If the problem promotes, the tensor cores start afresh each `run`, and each 128 of one.
+    """
     accumulation = "exact" if problem.acc_dtype == "int32" else "chained"
     if problem.promotes:
         run = problem.group_size or run

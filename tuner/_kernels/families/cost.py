@@ -54,7 +54,7 @@ def usable_sms(gpu: Gpu, cluster: int) -> int:
 
 
 def roofline_us(problem: Problem, gpu: Gpu) -> float:
-    """For no config in particular: enough to say which of two problems takes the longer."""
+    """Estimates the time with no config in mind, which is enough to say which of two problems takes the longer."""
     per_cycle = 256 if problem.dtype == "fp32" else (8192 if gpu.capability >= 90 else 4096) // problem.element_bytes
     per_cycle *= 2 if problem.weights == SPARSE else 1
     flops_per_us = per_cycle * gpu.sm_count * gpu.clock_mhz * _LOADED_CLOCK

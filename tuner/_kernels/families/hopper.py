@@ -36,7 +36,9 @@ def takes(problem: Problem, bk: int, columns: int, swap: int) -> bool:
 
 
 def loop_registers(problem: Problem, slabs: int, columns: int, swap: int, bk: int) -> int:
-    """For the tensor cores' short sums, the block scales in hand and on their way, and a packed weight's operands."""
+    """Counts the registers for the tensor cores' short sums, the block scales in hand and on their way, and a packed
+    weight's operands.
+    """
     scales = 2 * slabs + (columns // 4 if swap else 1)
     operands = packed.registers(problem, slabs, columns, bk) if problem.is_packed and swap else 0
     return problem.promotes * columns // 2 + (problem.scaling == "block") * (2 * scales + 2) + operands
@@ -109,7 +111,7 @@ class PanelTile(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def panel_tile(problem: Problem, operand: str, side: int, depth: int, swizzle: str, sharers: int = 1) -> PanelTile:
-    """With the widest panels, up to `swizzle`, that fit its contiguous dimension."""
+    """Lays an operand's tile out in the widest panels, up to `swizzle`, that fit its contiguous dimension."""
     mn_major, width = getattr(as_multiplied(problem), f"{operand}_mn_major"), problem.element_bytes
     side_bytes = 0
     if operand == "b" and problem.is_packed:
@@ -159,12 +161,12 @@ def panel_map(
 
 
 def loaded_rows(problem: Problem, rows: int, columns: int) -> int:
-    """Of 32 bytes, for one step. A packed weight is on the side of the `rows`."""
+    """Counts the rows of 32 bytes that one step loads. A packed weight is on the side of the `rows`."""
     return (rows // packed.shrink(problem) if problem.is_packed else rows) + columns
 
 
 def step_cycles(problem: Problem, slabs: int, rows: int, columns: int, warpgroups: int) -> float:
-    """For one step: the tensor cores' time, or that of shared memory, which moves four rows of it a cycle."""
+    """Estimates one step: the tensor cores' time, or that of shared memory, which moves four rows of it a cycle."""
     loaded = loaded_rows(problem, rows, columns)
     if problem.is_packed:
         return packed.step_cycles(problem, slabs, columns, loaded, warpgroups)
@@ -172,6 +174,6 @@ def step_cycles(problem: Problem, slabs: int, rows: int, columns: int, warpgroup
 
 
 def tile_constants(a: PanelTile, b: PanelTile, bk: int, slabs: int, columns: int) -> dict[str, Knob]:
-    """For common/operands.cuh."""
+    """Returns the constants that common/operands.cuh reads."""
     batch_k = packed.batch_k(bk, slabs * columns // 2)
     return {"wgmma_n": columns, "a_width": a.width_bytes, "b_width": b.width_bytes, "batch_k": batch_k}

@@ -56,7 +56,10 @@ def whole_vectors(problem: Problem, operand: str, elements: int) -> list[Precond
 
 
 def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list[Scalar]:
-    """For EXTRA_PARAMETERS in common/extras.cuh. Those that the kernel will not read are zeros."""
+    """Returns the arguments for EXTRA_PARAMETERS in common/extras.cuh.
+
+    Those that the kernel will not read are zeros.
+    """
     if not problem.is_fused and problem.batch == 1:
         return []
     used = {*problem.extra_bytes, *problem.terms}

@@ -49,7 +49,7 @@ def batch_k(bk: int, sums: int) -> int:
 
 
 def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
-    """For the operands that pass through them."""
+    """Counts the registers that a packed weight takes on its way to the tensor cores."""
     if problem.weights == SPARSE:
         return 4 * slabs
     if problem.promotes:
@@ -58,7 +58,7 @@ def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
 
 
 def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, warpgroups: int) -> float:
-    """For 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the dequantising.
+    """Estimates 32 bytes of A's K: the time of the tensor cores, of shared memory, or of the dequantising.
 
     The fewer `warpgroups` share an SM, the less of their latency is hidden.
     """

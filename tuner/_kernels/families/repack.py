@@ -89,14 +89,17 @@ class Repack(NamedTuple):
         return [step("repack", self.problem, gpu, blocks=total, threads=_THREADS, arguments=arguments)]
 
     def _pitch(self, operand: str) -> Expr:
-        """In chunks. Rows fill whole cache lines, or the least of TMA's narrower panels that holds them."""
+        """Returns the copy's row length in chunks.
+
+        Rows fill whole cache lines, or the least of TMA's narrower panels that holds them.
+        """
         columns, width = stored_shape(self.seen, operand)[0], self.problem.element_bytes
         row_bytes = getattr(self.seen, f"ld{operand}") * width
         unit_bytes = next((unit for unit in (32, 64) if row_bytes <= unit), LINE_BYTES)
         return "mul", ("ceil_div", columns, unit_bytes // width), unit_bytes // CHUNK_BYTES
 
     def _chunks(self, operand: str) -> Expr:
-        """Of one product of a batch."""
+        """Counts the chunks in the copy of one product of a batch."""
         return "mul", self._pitch(operand), stored_shape(self.seen, operand)[1]
 
     def _bytes(self, operand: str) -> Expr:

@@ -37,7 +37,7 @@ class Staging(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """For one warpgroup."""
+        """The shared memory that one warpgroup's buffers take."""
         return self.buffers * 128 * (64 if self.by_hand else min(self._words, 64))
 
     @property
@@ -52,5 +52,5 @@ class Staging(NamedTuple):
 
     @property
     def _words(self) -> int:
-        """In one row of the result."""
+        """The 16-bit words in one row of the result."""
         return self.columns * self.problem.out_bytes // (4 if self.problem.is_gated else 2)

@@ -105,7 +105,7 @@ class Wgmma(Config):
 
     @property
     def _slabs(self) -> int:
-        """For each warpgroup."""
+        """The slabs of 64 rows that each warpgroup multiplies."""
         return self._result[0] // 64 // self._team
 
     @property
@@ -117,7 +117,7 @@ class Wgmma(Config):
         return 128 * (self._consumers + 1)
 
     def _registers(self, problem: Problem | None = None) -> int:
-        """Without a problem, for the one that needs fewest."""
+        """Estimates a consumer's registers. Without a problem, it assumes the one that needs fewest."""
         columns = self._result[1]
         accumulators = self.bm * self.bn // (128 * self._team)
         deferred = accumulators // 2 + _DEFERRING_REGISTERS if self.overlap == "defer" else 0
@@ -237,7 +237,7 @@ class Wgmma(Config):
         return 150 + self.bm * self.bn * (problem.out_n * problem.out_bytes / (2 * problem.n)) / per_cycle
 
     def _exposed_tiles(self, load: Load) -> int:
-        """Those whose epilogue the tensor cores wait for. Deferring hides only the store."""
+        """Counts the tiles whose epilogue the tensor cores wait for. Deferring hides only the store."""
         return 1 if self.overlap == "pingpong" else max(1, load.whole_tiles)
 
     def _handicap(self, problem: Problem, load: Load) -> float:
@@ -321,7 +321,7 @@ class Wgmma(Config):
 
 @lru_cache(maxsize=16)
 def _finishing_registers(problem: Problem) -> int:
-    """For the addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
+    """Counts the registers for the addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
     if problem.out_bytes == 4:
         return 40
     return 16 if problem.out_bytes == 1 or problem.terms & {"bias", "beta"} else 0
@@ -329,6 +329,9 @@ def _finishing_registers(problem: Problem) -> int:
 
 @lru_cache(maxsize=16)
 def _epilogue_cycles(problem: Problem) -> float:
-    """For each sum. An SM issues 128 instructions a cycle, but only 16 exponentials or reciprocals."""
+    """Estimates the epilogue's cycles for each sum.
+
+    An SM issues 128 instructions a cycle, but only 16 exponentials or reciprocals.
+    """
     instructions = sum(_TERM_INSTRUCTIONS[term] for term in problem.terms)
     return (instructions + 4 * (problem.out_bytes == 1) + 2 * (problem.scaling == "row")) / 128

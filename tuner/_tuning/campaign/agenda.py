@@ -38,7 +38,10 @@ class Agenda:
 
     @property
     def upcoming(self) -> Problem | None:
-        """None once none waits or fits. At least one is tuned, so that reruns get somewhere."""
+        """Returns the next problem, or None once none waits or fits.
+
+        At least one is tuned, so that reruns get somewhere.
+        """
         fits = self._until_deadline_s >= self._overhead_s + _MIN_SEARCH_S or not (self._settled or self._running)
         return self._waiting[0] if self._waiting and fits else None
 

@@ -21,7 +21,7 @@ class Gain(NamedTuple):
 
 
 def predict(rows: Sequence[Row]) -> list[Gain]:
-    """For one GPU's rows: each group if there are several, and then the whole."""
+    """Predicts the gain from one GPU's rows, for each group if there are several, and then the whole."""
     groups = list(dict.fromkeys(group for row in rows for group in row.demand.groups))
     return [_gain(rows, group) for group in (*(groups if len(groups) > 1 else ()), None)]
 

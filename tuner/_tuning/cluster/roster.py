@@ -30,7 +30,10 @@ class Roster:
 
     @property
     def stations(self) -> dict[str, Station]:
-        """By address, and one for each card: two workers timing on the same one would spoil each other's figures."""
+        """Returns one worker for each card, by address.
+
+        Two workers timing on the same one would spoil each other's figures.
+        """
         first = {station.card: (address, station) for address, station in reversed(self._stations.items())}
         return dict(reversed(first.values()))
 
