@@ -17,8 +17,9 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 _ROOT = Path(__file__).resolve().parent.parent
-# The sections of a cubin that the GPU runs or reads. The others hold names and the compiler's notes.
-_RUN_SECTIONS = ".text.", ".nv.constant"
+# The instructions of a cubin, and its banks of parameters and constants. Bank 4 is left out: it lists the address of
+# every constexpr, used or not.
+_RUN_SECTIONS = ".text.", *(f".nv.constant{bank}" for bank in range(4))
 # Runs in either checkout, whose modules may be arranged differently. It writes a cubin and a plan for each winner.
 _COMPILE = """
 import importlib, json, pathlib, sys

@@ -321,7 +321,7 @@ class Wgmma(Config):
 
 @lru_cache(maxsize=16)
 def _finishing_registers(problem: Problem) -> int:
-    """Counts the registers for the addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
+    """Counts the registers for addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
     if problem.out_bytes == 4:
         return 40
     return 16 if problem.out_bytes == 1 or problem.terms & {"bias", "beta"} else 0
