@@ -115,7 +115,7 @@ MISTAKES = {
         "damped(x, x * (SLOPE + SLOPE * 0.044715f * x * x))",
         "silu(x)",
     ),
-    "the tanh form for erf": ("fp32 gelu erf", ACTIVATIONS, "0.5f * x * (1 + erff(0.70710678f * x))", "gelu(x)"),
+    "the tanh form for erf": ("fp32 gelu erf", ACTIVATIONS, "x * (x < 0 ? tail : 1 - tail)", "gelu(x)"),
     "gate for up": ("gated", EPILOGUE, "n + N / 2, up_sum", "n + N / 2, sum"),
     "the maximum after scaling": ("to fp8", EPILOGUE, "fabsf(value))", "fabsf(value * out_factor))"),
     "one product's operands": ("batch", "common/ptx/mma.cuh", "grid_batch() * stride", "0 * stride"),

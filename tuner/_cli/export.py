@@ -51,4 +51,4 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
     else:
         write_output((json_table if form == "json" else csv_table)(results, kernels_only), out)
     if out != STANDARD_OUTPUT:
-        click.echo(f"Wrote {len(results)} entries to {out}.", err=True)
+        click.echo(f"Wrote {len(results):,} {'entry' if len(results) == 1 else 'entries'} to {out}.", err=True)

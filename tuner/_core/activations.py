@@ -29,7 +29,7 @@ ACTIVATIONS = {
     "silu": Activation("silu", c_flag=32, instructions=16, other_spellings=("swish",)),
     "gated_silu": Activation("silu", c_flag=64, instructions=8, is_gated=True, other_spellings=("swiglu",)),
     "gated_gelu": Activation("gelu", c_flag=128, instructions=8, is_gated=True, other_spellings=("geglu",)),
-    "gelu_erf": Activation("gelu_erf", c_flag=256, instructions=28),
+    "gelu_erf": Activation("gelu_erf", c_flag=256, instructions=16),
 }
 # Every term of an epilogue, in the order in which they apply, with its bit in the C header.
 TERMS = {"alpha": 1, "beta": 2, "bias": 4} | {name: row.c_flag for name, row in ACTIVATIONS.items()}

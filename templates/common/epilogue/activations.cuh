@@ -3,13 +3,20 @@ namespace activations {
 
 constexpr float LOG2_E = 1.44269504f;
 
-// x / (1 + 2^exponent)
-DEVICE float damped(float x, float exponent) {
-  float power, inverse;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1 + power));
-  return x * inverse;
+DEVICE float power_of_two(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
+
+DEVICE float reciprocal(float x) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+}
+
+// x / (1 + 2^exponent)
+DEVICE float damped(float x, float exponent) { return x * reciprocal(1 + power_of_two(exponent)); }
 
 DEVICE float identity(float x) { return x; }
 DEVICE float relu(float x) { return x < 0 ? 0 : x; }
@@ -21,6 +28,14 @@ DEVICE float gelu(float x) {
   return damped(x, x * (SLOPE + SLOPE * 0.044715f * x * x));
 }
 
-DEVICE float gelu_erf(float x) { return 0.5f * x * (1 + erff(0.70710678f * x)); }
+// x times the normal distribution function. The polynomial is a minimax fit to log2 of its tail, which it gives within
+// 1e-7 for every x. erff, or any formula with more values live at once, makes most large tiles spill.
+DEVICE float gelu_erf(float x) {
+  const float z = fabsf(x);
+  float sum = -0.00041257394f + z * (-6.9460534e-5f + z * (1.4932398e-5f + z * -8.468856e-7f));
+  sum = -1.1511106f + z * (-0.45914826f + z * (-0.052709389f + z * (0.0074037334f + z * sum)));
+  const float tail = power_of_two(z * sum - 1);
+  return x * (x < 0 ? tail : 1 - tail);
+}
 
 }  // namespace activations
