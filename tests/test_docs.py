@@ -17,7 +17,7 @@ PAGES = {
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_commands_work_in_order(tmp_path, page):
-    for name in ("tuning.db", "before.db"):
+    for name in ("tuning.db", "before.db", "my.db"):
         shutil.copy(ROOT / "tuning.db", tmp_path / name)
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     for command in PAGES[page]:

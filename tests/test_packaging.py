@@ -21,7 +21,7 @@ def test_an_installed_wheel_works_outside_the_checkout(tmp_path):
         str(site / "tuner/_data" / name) for name in ("templates", "search_spaces")
     ]
     assert (site / "tuner/_data/tuning.db").read_bytes() == (ROOT / "tuning.db").read_bytes()
-    assert (site / "tuner/_measure/harness.cu").is_file()
+    assert all((site / "tuner" / name).is_file() for name in ("_measure/harness.cu", "py.typed"))
     for script in ("tune", "gemm-tuner"):
         arguments = "gemm --shape 8x8x8 --dry-run --arch sm_80 --trials 1 --json"
         assert json.loads(run(site / "bin" / script, *arguments.split(), env=environment))[0]["compiled"] == 1

@@ -19,6 +19,7 @@ DEVICE void wgmma(Part (&d)[{{ count }}], const u32 (&a)[4], u32 right, int step
                  "l"(Right::descriptor(right, Right::step_offset(step))), "r"(accumulate));
 }
 
+// Warps beyond a tile's last row dequantise like the rest, since skipping it gains 2% at most.
 // One slab's part of a stage on its way from shared memory to the tensor cores. Every index is known when compiling,
 // so only what has been read and not yet dequantised takes registers.
 template <class Left, int DEPTH> struct SlabCodes {

@@ -16,9 +16,16 @@ MOVED_FILES = {
     "common/wgmma_widened.cuh": "common/weights/wgmma_quantised.cuh",
 }
 FORMER_FILES = {new: old for old, new in MOVED_FILES.items()}
-# Identifiers that one file defines and another uses, so that an old file and a new one must agree on them.
-_RENAMED = {"Widener": "Dequantiser", "await_letters": "await_partial_sums"}
+# What one file defines and another uses, so that an old file and a new one must agree on it.
+_RESPELLED = {
+    "Widener": "Dequantiser",
+    "await_letters": "await_partial_sums",
+    "template <bool ONCE> DEVICE uint4 load": "template <bool ONCE, bool = false> DEVICE uint4 load",
+    "load<ONCE>(from": "load<ONCE, {{ evict_first }}>(from",
+    "load<true>(weight": "load<true, {{ evict_first }}>(weight",
+}
+_FORMER_SPELLING = re.compile(rf"\b({'|'.join(map(re.escape, _RESPELLED))})\b")
 
 
 def with_current_identifiers(text: str) -> str:
-    return re.sub(rf"\b({'|'.join(_RENAMED)})\b", lambda found: _RENAMED[found[0]], text)
+    return _FORMER_SPELLING.sub(lambda found: _RESPELLED[found[0]], text)

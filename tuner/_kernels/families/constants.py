@@ -1,4 +1,7 @@
-"""What the shared pieces of the templates know about a problem."""
+"""What the shared pieces of the templates know about a problem.
+
+The sizes are not among them: compiling N and K in gains nothing, and without them one kernel serves many shapes.
+"""
 
 from tuner._core.activations import ACTIVATIONS
 from tuner._core.formats import DTYPES
