@@ -1,8 +1,12 @@
+import locale
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tuner._core.errors import TunerError
+from tuner._core.errors import TunerError, UnsupportedError
+from tuner._core.hardware import ARCHITECTURES
 from tuner._gpu import device
+from tuner._kernels.compiler import nvrtc
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -30,6 +34,24 @@ def _own_environment(cache):
         for name in ("TUNE_DB", "TUNE_DEBUG", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _kept_locale():
+    """NVRTC 12.6 leaves the process in the C locale, where later tests would read commands' output as ASCII."""
+    before = locale.setlocale(locale.LC_CTYPE)
+    yield
+    locale.setlocale(locale.LC_CTYPE, before)
+
+
+@pytest.fixture(autouse=True)
+def _skip_architectures_that_nvrtc_lacks(request):
+    """Under CUDA 12.6 these are sm_100 and later."""
+    if (arch := getattr(request.node, "callspec", None) and request.node.callspec.params.get("arch")) in ARCHITECTURES:
+        try:
+            nvrtc.options_for(arch)
+        except UnsupportedError as error:
+            pytest.skip(str(error))
 
 
 @pytest.fixture

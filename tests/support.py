@@ -137,7 +137,7 @@ def small_space(path, **knobs):
 def tune(*arguments, cwd=ROOT, **environment):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | environment
     command = [*TUNE, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, encoding="utf-8", timeout=300)
 
 
 def tune_json(*arguments, **options):

@@ -22,7 +22,7 @@ from tuner._store.reader import Reader
 
 class _Stored(NamedTuple):
     config: Config
-    code_digest: str
+    source: str
     plan: Plan
 
 
@@ -32,7 +32,7 @@ class Staleness:
     def __init__(self, store: Reader, templates: Templates) -> None:
         self._store, self._templates = store, templates
         self._stored = functools.cache(self._read)
-        self._rendered_digest = functools.cache(self._render)
+        self._has_same_code = functools.cache(self._compare)
 
     def of(self, gpu: Gpu, problem: Problem, kernel_digest: str) -> bool | None:
         """Returns None if there is no NVRTC, since its version is part of the answer."""
@@ -41,8 +41,9 @@ class Staleness:
         if (stored := self._stored(kernel_digest, gpu.arch)) is None or why_unsupported(problem, gpu):
             return True
         config = stored.config
-        digest = self._rendered_digest(config.family, tuple(config.constants(problem).items()))
-        return digest != stored.code_digest or config.plan(problem, gpu) != stored.plan
+        if config.plan(problem, gpu) != stored.plan:
+            return True
+        return not self._has_same_code(stored.source, config.family, tuple(config.constants(problem).items()))
 
     def _read(self, kernel_digest: str, arch: str) -> _Stored | None:
         """Returns None for a kernel that is stale whatever the problem."""
@@ -53,12 +54,11 @@ class Staleness:
         except UnsupportedError:
             return None
         config = config_of(kernel.variant)
-        return (
-            _Stored(config, code_digest(kernel.source), kernel.plan) if config and not config.reject_tiling() else None
-        )
+        return _Stored(config, kernel.source, kernel.plan) if config and not config.reject_tiling() else None
 
-    def _render(self, family: str, constants: tuple[tuple[str, Knob], ...]) -> str:
-        return code_digest(self._templates.render(family, dict(constants)))
+    def _compare(self, stored_source: str, family: str, constants: tuple[tuple[str, Knob], ...]) -> bool:
+        source = self._templates.render(family, dict(constants))
+        return source == stored_source or code_digest(source) == code_digest(stored_source)
 
 
 def is_stale(database: Path, result: Result, templates: Templates) -> bool | None:

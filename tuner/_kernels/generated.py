@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tuner._core.plan import Plan
 
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'(?=["/])(?:("[^"\\\n]*(?:\\.[^"\\\n]*)*")|//[^\n]*|/\*.*?\*/)', re.DOTALL)
 _DIRECTIVE = re.compile(r"\n[ \t]*#[^\n]*")
 
 
@@ -27,6 +27,6 @@ class Generated(NamedTuple):
 
 def code_digest(source: str) -> str:
     """Hashes CUDA source without its comments, indentation or line breaks, except those that end a directive."""
-    code = _STRING_OR_COMMENT.sub(r"\1 ", source.replace("\\\n", ""))
-    code = _DIRECTIVE.sub("\\g<0> \0", f"\n{code}")
+    code = " ".join(filter(None, _STRING_OR_COMMENT.split(source.replace("\\\n", ""))))
+    code = _DIRECTIVE.sub(lambda directive: f"{directive[0]} \0", f"\n{code}")
     return hashlib.sha256(" ".join(code.split()).encode()).hexdigest()

@@ -81,7 +81,8 @@ class Table:
         """
         b, packing = (b._data, b._spelling) if type(b) is PackedWeight else (b, None)
         arrays = {"a": a, "b": b, "bias": bias, "addend": addend, "a_scale": a_scale, "b_scale": b_scale}
-        arrays |= {"out_scale": out_scale, "amax": amax, "expert_rows": expert_rows, "out": out}
+        # PyTorch 2.7 cannot trace `|` between dicts.
+        arrays = {**arrays, "out_scale": out_scale, "amax": amax, "expert_rows": expert_rows, "out": out}
 
         def run(*tensors: Any) -> Any:
             given = dict(zip(arrays, tensors, strict=True))

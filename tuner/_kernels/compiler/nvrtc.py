@@ -1,6 +1,7 @@
 """Compiles CUDA source to a cubin. NVRTC releases the GIL, so threads compile in parallel."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from tuner._core.toolkit import install_component, prefer_matching_library
 
 _OLDEST = 12, 6
 _FIRST_WITH_A_CACHE = 12, 9
+# With cuda-bindings 12.9.1, a thread that calls while another is loading the library finds no functions.
+_LOADING = threading.Lock()
 
 
 class CompileError(Exception):
@@ -51,8 +54,9 @@ def installed_version() -> str | None:
 @functools.cache
 def _release() -> tuple[int, int]:
     try:
-        prefer_matching_library("cuda_nvrtc", "nvrtc")
-        _, major, minor = nvrtc.nvrtcVersion()
+        with _LOADING:
+            prefer_matching_library("cuda_nvrtc", "nvrtc")
+            _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:  # the loader's exception types differ between releases of the bindings
         cause = str(error).partition("\n")[0]
         raise TunerError(f"Cannot load NVRTC ({cause}). Install it: {install_component('nvrtc')}") from None
