@@ -41,9 +41,8 @@ class Staleness:
         if (stored := self._stored(kernel_digest, gpu.arch)) is None or why_unsupported(problem, gpu):
             return True
         config = stored.config
-        if config.plan(problem, gpu) != stored.plan:
-            return True
-        return not self._has_same_code(stored.source, config.family, tuple(config.constants(problem).items()))
+        same_code = self._has_same_code(stored.source, config.family, tuple(config.constants(problem).items()))
+        return not same_code or config.plan(problem, gpu) != stored.plan
 
     def _read(self, kernel_digest: str, arch: str) -> _Stored | None:
         """Returns None for a kernel that is stale whatever the problem."""

@@ -1,5 +1,6 @@
 """What a config turns into before it is compiled, and when two such things are the same kernel."""
 
+import functools
 import hashlib
 import json
 import re
@@ -27,6 +28,13 @@ class Generated(NamedTuple):
 
 def code_digest(source: str) -> str:
     """Hashes CUDA source without its comments, indentation or line breaks, except those that end a directive."""
-    code = " ".join(filter(None, _STRING_OR_COMMENT.split(source.replace("\\\n", ""))))
-    code = _DIRECTIVE.sub(lambda directive: f"{directive[0]} \0", f"\n{code}")
-    return hashlib.sha256(" ".join(code.split()).encode()).hexdigest()
+    source = source.replace("\\\n", "")
+    # Kernels share most of their paragraphs. Only a block comment can span two.
+    paragraphs = [source] if "/*" in source else source.split("\n\n")
+    return hashlib.sha256(" ".join(filter(None, map(_bare_code, paragraphs))).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=4096)
+def _bare_code(text: str) -> str:
+    code = " ".join(filter(None, _STRING_OR_COMMENT.split(text)))
+    return " ".join(_DIRECTIVE.sub(lambda directive: f"{directive[0]} \0", f"\n{code}").split())

@@ -11,6 +11,7 @@ from tuner._core.arguments import ARGUMENTS, EXTRAS
 from tuner._core.errors import InputError
 from tuner._core.files import data_path
 from tuner._core.text import read_text
+from tuner._kernels.compiler.cache import TemplateCache
 from tuner._kernels.compiler.former_names import FORMER_FILES, MOVED_FILES, with_current_identifiers
 
 
@@ -24,6 +25,7 @@ class Templates:
         # Jinja's usual `{%` collides with PTX operand lists, so statements hide in C++ comments.
         self._environment = jinja2.Environment(
             loader=jinja2.FunctionLoader(self._guarded),
+            bytecode_cache=TemplateCache(),
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
             line_statement_prefix="//%",
