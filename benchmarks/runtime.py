@@ -57,7 +57,7 @@ def main() -> None:
     entries = {
         f"{entry['m']}x{entry['n']}x{entry['k']}": entry
         for entry in json.loads((arguments.bundle / "manifest.json").read_text())["entries"]
-        if (entry["gpu"], entry["dtype"], entry["layout"]) == (gpu, "bf16", "nt")
+        if (entry["gpu"], entry["dtype"], entry["layout"]) == (gpu, "bf16", "nt") and not entry.get("interval")
     }
     if missing := [shape for shape in arguments.shapes if shape not in entries]:
         parser.error(f"the bundle has no bf16 nt entry on {gpu} for {', '.join(missing)}")

@@ -38,7 +38,7 @@ def any_entry(problem, gpu):
 
 
 def index_of(entries):
-    return Index(Listing(entry.card, entry.problem, lambda entry=entry: entry) for entry in entries)
+    return Index(Listing(entry.card, entry.problem, lambda entry=entry: entry, entry.span) for entry in entries)
 
 
 def make_bundle(folder, entries):

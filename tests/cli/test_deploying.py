@@ -55,11 +55,12 @@ def test_an_export_can_be_filtered(filled, tmp_path):
 
 def test_lookup_answers_alike_from_the_database_and_its_bundle(filled, tmp_path):
     export(filled, tmp_path / "b")
-    shapes = [word for m in (64, 100, 200, 400) for word in ("--shape", f"{m}x64x64")]
+    shapes = [word for m in (64, 62, 100, 200, 400) for word in ("--shape", f"{m}x64x64")]
     found = tune_json("lookup", *shapes, "--db", filled, **NO_GPU)
     assert [(row["match"], row["tuned_m"], row["backend"]) for row in found] == [
         ("exact", 64, "kernel"),
         ("nearest", 64, "kernel"),
+        ("nearest", 64, "cublaslt"),
         ("miss", None, None),
         ("nearest", 512, "cublaslt"),
     ]

@@ -95,3 +95,19 @@ def test_a_damaged_database_is_named_by_every_command(database, command):
     done = tune(*command, "--db", database)
     assert done.returncode == (1 if command == ["doctor"] else 2)
     assert f"{database} is damaged" in done.stdout + done.stderr
+
+
+def test_shipped_results_are_read_from_anywhere_and_never_written(tmp_path):
+    shape = "--shape", "16x4096x4096", "--gpu", "H200"
+    for command in (
+        ("db", "list"),
+        ("lookup",),
+        ("explain",),
+        ("report",),
+        ("export", "--format", "bundle", "--out", "b"),
+    ):
+        assert tune(*command, *shape, "--shipped", cwd=tmp_path, TUNE_DB="absent.db").returncode == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"b", "report.html"}
+    for command in ("db", "list", "--db", "x.db"), ("explain", *shape[:2], "--profile"), ("db", "prune"):
+        done = tune(*command, "--shipped", cwd=tmp_path)
+        assert (done.returncode, "--shipped" in done.stderr) == (2, True)

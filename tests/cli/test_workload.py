@@ -72,3 +72,12 @@ def test_without_dask_the_command_that_installs_it_is_given():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 2
     assert "-m pip install 'distributed>=" in done.stderr
+
+
+def test_a_range_of_tokens_gives_each_layer_a_range_in_a_model_or_a_list():
+    layers = tune_json("workload", "benchmarks/llama-8b.json", "--tokens", "1 .. 512, 4096", "--list")
+    assert [(row["first_m"], row["last_m"]) for row in layers] == [(1, 512)] * 5 + [(4096, 4096)] * 5
+    assert "1..64x14336x4096" in tune("workload", "benchmarks/llama.csv", "--tokens", "1..64", "--list").stdout
+    for tokens, cause in (("64..1", "empty"), ("1..4,096", "not a list of ranges")):
+        done = tune("workload", "benchmarks/llama-8b.json", "--tokens", tokens, "--list")
+        assert (done.returncode, cause in done.stderr) == (2, True)

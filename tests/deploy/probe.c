@@ -21,7 +21,7 @@ int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
   p.lda += in[8], p.ldb += in[9], p.ldc += in[10];
   gt_init_for_lookup(&context, gpu, sm_count);
   choice = gt_lookup(&context, &p);
-  *out++ = choice.match, *out++ = choice.entry, *out++ = choice.use_cublaslt;
+  *out++ = choice.match, *out++ = choice.entry, *out++ = choice.use_cublaslt, *out++ = choice.measured;
   if (choice.cublaslt_algorithm) {
     *out++ = (int64_t)choice.cublaslt_version, *out++ = (int64_t)choice.workspace_bytes;
     memcpy(out, choice.cublaslt_algorithm, 64);

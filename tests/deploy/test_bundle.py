@@ -113,6 +113,7 @@ def test_a_bundle_from_before_scales_and_packed_weights_reads_the_same(bundle):
         for record in manifest["entries"]:
             del record["scaling"], record["cublaslt"]["separate_pass"]
             del record["weights"], record["group_size"], record["zero_points"], record["experts"]
+            del record["interval"], record["interleaved"]
 
     edit_manifest(bundle, downgrade, resign=True)
     assert read_bundle(bundle) == ENTRIES

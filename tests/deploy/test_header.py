@@ -49,11 +49,15 @@ def all_entries():
         problem = make_problem((m, 256, 512), **kind)
         config = next(config for family in families for config in sample_configs(family, problem, GPU, 1))
         made = entry(m, config, card=card, backend="cublaslt" if m == 40 else "kernel", **kind)
+        made = replace(made, time_us={8: 2.0, 24: 5.5, 512: 3.0}.get(m, 10.0))
         yield two_steps(made) if m == 128 else made
+        if card == ODD_CARD and m in (24, 40, 512):
+            yield replace(made, span={24: (5, 30), 40: (31, 70), 512: (600, 900)}[m], time_us=4.0)
 
 
 ENTRIES = list(all_entries())
 INDEX = index_of(ENTRIES)
+PLACES = {(made.card, made.problem, made.span): place for place, made in enumerate(ENTRIES)}
 
 
 def build(compiler, bundle, source, *options):
@@ -127,8 +131,9 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
     chosen = found._entry
     expected = [
         ["miss", "nearest", "exact"].index(found.match),
-        ENTRIES.index(chosen) if chosen else -1,
+        PLACES[chosen.card, chosen.problem, chosen.span] if chosen else -1,
         found.backend == "cublaslt",
+        found.measured,
     ]
     if found.backend == "kernel":
         expected += launch_numbers(

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
-from tests.entries import CARD, entry, index_of
+from tests.entries import CARD, SKINNY, VENDOR, entry, index_of
 from tuner._core.card import Card
 from tuner._core.errors import InputError
 from tuner._core.problem import make_problem
-from tuner._kernels.families import Mma
+from tuner._kernels.families import Mma, Skinny, Wgmma
 
-INDEX = index_of([entry(16), entry(24), entry(64), entry(1000, backend="cublaslt")])
+POINTS = [entry(16), entry(24), entry(64), entry(1000, backend="cublaslt")]
+INDEX = index_of(replace(point, forced=True) for point in POINTS)
+LARGE = Wgmma(128, 256, cluster_m=2)
 
 
 @pytest.mark.parametrize(
@@ -24,9 +28,76 @@ INDEX = index_of([entry(16), entry(24), entry(64), entry(1000, backend="cublaslt
         (0, "miss", None),
     ],
 )
-def test_the_nearest_m_within_a_factor_of_two_and_the_larger_on_a_tie(m, match, tuned_m):
+def test_a_forced_kernel_serves_the_nearest_m_within_a_factor_of_two_and_the_larger_on_a_tie(m, match, tuned_m):
     found = INDEX.find(CARD, make_problem((m, 256, 512)))
-    assert (found.match, found.tuned_m) == (match, tuned_m)
+    assert (found.match, found.tuned_m, found.measured) == (match, tuned_m, match == "exact")
+
+
+def layer(m, config, time_us, cublaslt_us, **changes):
+    made = entry(m, config, n=4096, k=4096, **changes.pop("kind", {}))
+    return replace(made, time_us=time_us, vendor=replace(VENDOR, time_us=cublaslt_us), **changes)
+
+
+def answers(entries, ms, **kind):
+    found = [index_of(entries).find(CARD, make_problem((m, 4096, 4096), **kind)) for m in ms]
+    return [(lookup.backend, lookup.tuned_m) for lookup in found]
+
+
+@pytest.mark.parametrize(
+    ("m", "backend", "tuned_m"),
+    [
+        (9, "kernel", 16),
+        (17, "cublaslt", 16),  # a second row of tiles
+        (48, "kernel", 64),
+        (72, "cublaslt", 64),
+        (2100, "cublaslt", 4096),  # a nearly empty last wave
+        (4090, "kernel", 4096),
+        (4097, "cublaslt", 4096),
+    ],
+)
+def test_a_point_serves_another_m_only_where_its_tiles_and_waves_say_that_it_wins(m, backend, tuned_m):
+    points = [layer(16, SKINNY, 9.5, 12.5), layer(64, Skinny(64, 64), 10, 11.6), layer(4096, LARGE, 200, 210)]
+    assert answers(points, [m]) == [(backend, tuned_m)]
+
+
+def test_a_wide_lead_pays_for_more_waves_and_one_from_back_to_back_timing_is_discounted():
+    assert answers([layer(4096, LARGE, 200, 900)], [2048, 8192]) == [("kernel", 4096)] * 2
+    close = layer(16, SKINNY, 5.3, 5.9)
+    assert answers([close], [12]) + answers([replace(close, interleaved=True)], [12]) == [
+        ("cublaslt", 16),
+        ("kernel", 16),
+    ]
+
+
+def test_a_kernel_that_cublaslt_cannot_replace_still_serves_its_neighbours():
+    kind = {"epilogue": "silu"}
+    fused = layer(64, SKINNY, 10, 11, kind=kind)
+    fused = replace(fused, vendor=replace(fused.vendor, pick=replace(VENDOR.pick, separate_pass=True)))
+    assert answers([fused], [72, 129], **kind) == [("kernel", 64), (None, None)]
+
+
+def test_a_packed_weight_gets_the_kernel_that_should_be_fastest_at_any_m():
+    kind = {"weights": "int4"}
+    points = [layer(16, SKINNY, 4.7, 12.5, kind=kind), layer(4096, Wgmma(256, 128, swap=1), 191, 207, kind=kind)]
+    assert answers(points, [1, 100, 300, 10**6], **kind) == [("kernel", m) for m in (16, 16, 4096, 4096)]
+
+
+def test_an_interval_serves_all_of_its_ms_as_measured_but_yields_to_a_point():
+    table = [
+        layer(16, SKINNY, 9.5, 12.5, span=(1, 40)),
+        layer(500, LARGE, 41, 40, span=(41, 500), backend="cublaslt"),
+        layer(20, SKINNY, 9, 12.5),
+    ]
+    found = [index_of(table).find(CARD, make_problem((m, 4096, 4096))) for m in (1, 16, 20, 40, 41, 501, 1001)]
+    assert [(x.match, x.backend, x.tuned_m, x.measured) for x in found] == [
+        ("nearest", "kernel", 16, True),
+        ("exact", "kernel", 16, True),
+        ("exact", "kernel", 20, True),
+        ("nearest", "kernel", 16, True),
+        ("nearest", "cublaslt", 500, True),
+        ("nearest", "cublaslt", 500, False),
+        ("miss", None, None, False),
+    ]
 
 
 @pytest.mark.parametrize("card", [Card("H800", 132), Card(CARD.name, 114)])

@@ -62,7 +62,7 @@ def test_bench_times_what_it_can_and_names_what_it_cannot(tmp_path, database):
     assert [row["status"] for row in rows] == ["ok", "unsupported", "unsupported"]
     assert rows[0]["time_us"] > 0
     assert "too large" in rows[2]["reason"]
-    assert sql(database, "SELECT search_id FROM runs") == [(None,), (1,)]
+    assert sql(database, "SELECT search_id FROM runs") == [(None,), (1,), (1,)]
 
 
 def test_a_problem_too_large_for_the_card_is_refused_before_anything_is_made(database):

@@ -8,7 +8,7 @@ from tests.support import ROOT, build_all, sample_configs
 from tuner._core.errors import UnsupportedError
 from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
-from tuner._core.kernel import dense_symbols
+from tuner._core.kernel import ideal_symbols
 from tuner._core.problem import make_problem
 from tuner._core.results import Protocol
 from tuner._kernels.families import Mma, Skinny, Wgmma
@@ -49,7 +49,7 @@ def test_one_kernel_is_right_on_every_shape_that_its_plan_admits(bench, gpu, fam
     assert len(kernels) >= 6
     for shape in [*ALIGNED, *RAGGED, (4104, 4104, 2056)]:
         problem = make_problem(shape, dtype, layout)
-        symbols = dense_symbols(problem, gpu.sm_count) | {"a": 0, "b": 0, "c": 0}
+        symbols = ideal_symbols(problem, gpu.sm_count)
         admitted = [kernel for kernel in kernels if kernel.plan.unmet(symbols) is None]
         assert admitted == kernels or shape not in ALIGNED
         assert faults(bench, admitted, problem) == []

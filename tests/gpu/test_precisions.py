@@ -7,7 +7,7 @@ from tests.support import build_all, edited_templates, sample_configs
 from tests.varieties import EVERY_KIND, varied
 from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
-from tuner._core.kernel import dense_symbols
+from tuner._core.kernel import ideal_symbols
 from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 from tuner._kernels.families import FAMILIES, Mma, Simt, Wgmma
@@ -26,7 +26,7 @@ def supported(problem, gpu):
 
 
 def admits(kernel, problem, gpu):
-    return kernel.plan.unmet(dense_symbols(problem, gpu.sm_count) | {"a": 0, "b": 0, "c": 0}) is None
+    return kernel.plan.unmet(ideal_symbols(problem, gpu.sm_count)) is None
 
 
 @pytest.mark.parametrize("shapes", [ALIGNED, RAGGED], ids=["aligned", "ragged"])

@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ from tuner._core.entry import Vendor
 from tuner._core.results import Pick, Status
 from tuner._kernels.families import Mma
 from tuner._measure.bench import Fault
-from tuner._tuning.audit import audit
+from tuner._tuning.audit import audit, ms_to_audit
 
 # The timetable's cuBLASLt is version 13: its first pick sustains 20 us, and its second 22.
 OURS = entry(config=Mma(32, 32, 32, 16, 16, 2, 1, "xor", 1, 128))
@@ -34,3 +35,12 @@ def test_what_is_deployed_is_judged_against_its_past_and_todays_cublaslt(subject
     found = audit(subject, Timetable({1: today}), 0.1, lambda _: None)
     assert (found.status, found.time_us) == (status, time_us)
     assert (found.reason is None) == (status == "ok")
+
+
+def test_an_interval_is_also_sampled_inside_where_only_cublaslt_can_judge_it():
+    interval = replace(OURS, span=(1, 100))
+    own, *inside = ms_to_audit(interval, random.Random(0))
+    assert (own, len(inside), all(1 <= m <= 100 for m in inside)) == (16, 2, True)
+    found = [audit(interval, Timetable({1: today}), 0.1, lambda _: None, inside[0]) for today in (15, 30)]
+    assert [(x.status, x.entry.problem.m) for x in found] == [("ok", inside[0]), ("regressed", inside[0])]
+    assert ms_to_audit(OURS, random.Random(0)) == [16]

@@ -1,6 +1,8 @@
 """The whole flow with real compiles and a real database. Times come from a table, by the config's `raster`."""
 
+import itertools
 import json
+import statistics
 from types import SimpleNamespace
 
 import pytest
@@ -250,3 +252,37 @@ def test_the_bench_hears_the_time_to_beat_and_a_rough_time_is_marked(tuner, data
     subject.tune(PROBLEM)
     assert heard[-3:] == [float("inf"), 10, 10]
     assert sql(database, "SELECT detail, time_us FROM trials") == [("", 10), *[("short_look", 500)] * 2]
+
+
+def lucky_in_the_final(tuner, monkeypatch, confirming):
+    """The kernel takes 10 us until its figures are taken, and then the next of `confirming`."""
+    phases, later = [], itertools.cycle(confirming)
+    subject, bench = tuner({1: 10}, listener=lambda progress: phases.append(progress.phase))
+    usual = bench._time
+
+    def time_us(entrant, sustained):
+        return next(later) if "confirming" in phases and hasattr(entrant, "variant") else usual(entrant, sustained)
+
+    monkeypatch.setattr(bench, "_time", time_us)
+    return subject.tune(PROBLEM).result
+
+
+@pytest.mark.parametrize(("confirming", "backend"), [([19], "kernel"), ([18, 19, 22], "cublaslt"), ([21], "cublaslt")])
+def test_a_fresh_race_gives_the_figures_and_ours_is_deployed_only_beyond_noise(tuner, monkeypatch, confirming, backend):
+    result = lucky_in_the_final(tuner, monkeypatch, confirming)
+    low, high = result.speedup_bounds
+    assert (result.best.timing.time_us, result.backend) == (statistics.median(confirming), backend)
+    assert low <= result.speedup <= high
+    assert (result.protocol.interleaved, result.baseline.timing.back_to_back_us) == (True, 19.5)
+
+
+def test_a_winner_that_fails_its_confirmation_yields_to_the_next(tuner, monkeypatch):
+    subject, bench = tuner({1: 10, 2: 11})
+    usual = bench.back_to_back_us
+
+    def back_to_back_us(entrant, *turn):
+        bench.times[1] = Fault(Status.TRAPPED, "")
+        return usual(entrant, *turn)
+
+    monkeypatch.setattr(bench, "back_to_back_us", back_to_back_us)
+    assert raster(subject.tune(PROBLEM).result) == 2

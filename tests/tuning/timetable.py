@@ -39,3 +39,6 @@ class Timetable:
         if not isinstance(entrant, Pick):
             self.raced.add(entrant.variant.config["raster"])
         return Turn(self._time(entrant, True))
+
+    def back_to_back_us(self, entrant, settle_ms, measure_ms):
+        return self._time(entrant, True) - 0.5

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from tuner._core.fields import FIELDS, Field
 
 if TYPE_CHECKING:
     from tuner._core.problem import Problem
+    from tuner._core.ranges import Task
     from tuner._tuning.options import Recipe
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -18,6 +20,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {"": 1, "b": 1, "k": 1024, "kb": 1024, "kib": 1024}
 _MAX_SECONDS = 30 * 86400
+_SHIPPED = "tuner.shipped"
 
 
 def _quantity(text: str, units: Mapping[str, float]) -> float:
@@ -54,16 +57,49 @@ def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def _note_shipped(context: click.Context, _: click.Parameter, shipped: bool) -> None:
+    context.meta[_SHIPPED] = shipped
+
+
+def _database(context: click.Context, _: click.Parameter, path: Path) -> Path:
+    if not context.meta.get(_SHIPPED):
+        return path
+    from tuner._core.files import data_path
+
+    refuse_with_shipped("--db", context.get_parameter_source("database") is ParameterSource.COMMANDLINE)
+    return data_path("tuning.db")
+
+
+def refuse_with_shipped(what: str, is_given: object) -> None:
+    if is_given and click.get_current_context().meta.get(_SHIPPED):
+        raise click.UsageError(f"--shipped reads the package's own results, and does not go with {what}.")
+
+
 database_option = click.option(
     "--db",
     "database",
     type=click.Path(path_type=Path),
     envvar="TUNE_DB",
     default="tuning.db",
+    callback=_database,
     help="The database. Default: $TUNE_DB, else ./tuning.db.",
 )
+# For the commands that only read.
+source_options = _all_of(
+    database_option,
+    click.option(
+        "--shipped",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_note_shipped,
+        help="Read the results that come with the package.",
+    ),
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, alone, on standard output.")
-shapes_option = click.option("--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape. Repeatable.")
+shapes_option = click.option(
+    "--shape", "shapes", multiple=True, metavar="MxNxK", help="Only this shape, whose M may be a range. Repeatable."
+)
 gpu_option = click.option("--gpu", metavar="NAME", help="Only GPUs with this name, or else with this in their name.")
 
 device_option = click.option(
@@ -161,6 +197,19 @@ def make_problems(shapes: tuple[str, ...], **spelled: Any) -> list["Problem"]:
     from tuner._core.problem import make_problem, parse_shape
 
     return list(dict.fromkeys(make_problem(parse_shape(shape), **spelled) for shape in shapes))
+
+
+def make_tasks(shapes: tuple[str, ...], **spelled: Any) -> list["Task"]:
+    """Works like `make_problems`, but a shape's M may be a range."""
+    from tuner._core.problem import make_problem
+    from tuner._core.ranges import Range, is_range, parse_shape_range
+
+    def task(shape: str) -> "Task":
+        first_m, sizes = parse_shape_range(shape)
+        problem = make_problem(sizes, **spelled)
+        return Range(first_m, problem) if is_range(shape) else problem
+
+    return list(dict.fromkeys(map(task, shapes)))
 
 
 def make_recipe(families: tuple[str, ...], l2: str, no_history: bool, **options: Any) -> "Recipe":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options, json_option, shapes_option
+from tuner._cli.arguments import filter_options, json_option, shapes_option, source_options
 from tuner._cli.db_diff import diff
 from tuner._cli.db_upkeep import merge, prune
 from tuner._core.errors import TunerError
@@ -38,7 +38,7 @@ def db() -> None:
 @click.option("--sort", type=click.Choice(list(_ORDERS), case_sensitive=False), help="Smallest first, within each GPU.")
 @click.option("--reverse", is_flag=True, help="Largest first.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Default: 100; for JSON, all.")
-@database_option
+@source_options
 @json_option
 def list_(
     family: str | None,
@@ -50,7 +50,7 @@ def list_(
     as_json: bool,
     **filters: Any,
 ) -> None:
-    """List the winner of each problem on each GPU.
+    """List the winner of each problem, and each range's intervals, on each GPU.
 
     \b
     Example:
@@ -77,7 +77,7 @@ def list_(
         ]
         lines = sorted(lines, key=_ORDERS[sort]) if sort else lines
         lines = sorted(lines[:: -1 if reverse else 1], key=lambda line: (line.gpu.name, line.gpu.sm_count))
-        results = Reader(store).winners_of(lines[: limit or (None if as_json else _LISTED_WINNERS)])
+        results = Reader(store).results_of(lines[: limit or (None if as_json else _LISTED_WINNERS)])
         winners = [(result, staleness.of(result.gpu, result.problem, result.best.digest)) for result in results]
     if as_json:
         printing.print_json([result_record(result) | {"stale": is_old} for result, is_old in winners])
@@ -94,7 +94,7 @@ def list_(
 @db.command()
 @_shape_option
 @filter_options
-@database_option
+@source_options
 @json_option
 def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, database: Path, as_json: bool) -> None:
     """Show a shape's finalists, pruning and conditions.
@@ -104,16 +104,15 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
       tune db show --shape 16x4096x4096
     """
     from tuner._cli import printing, views
-    from tuner._cli.selection import stored_winners
+    from tuner._cli.selection import stored_table, stored_winners
     from tuner._inspect.records import detailed_record
     from tuner._inspect.staleness import is_stale
     from tuner._kernels.compiler.templates import Templates
 
     templates = Templates()
-    matches = [
-        (result, is_stale(database, result, templates))
-        for result in stored_winners(database, gpu, [shape], dtype, layout)
-    ]
+    wanted = database, gpu, [shape], dtype, layout
+    results = [*stored_winners(*wanted), *(result for result in stored_table(*wanted) if result.interval)]
+    matches = [(result, is_stale(database, result, templates)) for result in results]
     if not matches:
         raise _nothing_for(database, shape, dtype, layout)
     if as_json:
@@ -129,7 +128,7 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
 @filter_options
 @click.option("--status", metavar="STATUS", help="Only ok, pruned or failed trials, or those with one fault.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="For each problem. Default: 10; for JSON, all.")
-@database_option
+@source_options
 @json_option
 def trials(shape: str, status: str | None, limit: int | None, database: Path, as_json: bool, **filters: Any) -> None:
     """List the candidates that were compiled for a shape, and their fates.
@@ -167,7 +166,7 @@ def trials(shape: str, status: str | None, limit: int | None, database: Path, as
 
 @db.command()
 @click.argument("statement")
-@database_option
+@source_options
 @json_option
 def sql(statement: str, database: Path, as_json: bool) -> None:
     """Run one SELECT. Start from the views results, trial_log and run_log.

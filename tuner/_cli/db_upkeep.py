@@ -81,13 +81,29 @@ def prune(
         with connection.writing(database) as db:
             found = trimming.remove_surplus(db, selects, everything=everything)
     if as_json:
-        counts = [{"runs": len(s.run_ids), "trials": s.trials, "winner": s.winner, "removed": yes} for s in found]
+        counts = [
+            {
+                "first_m": s.first_m or s.problem.m,
+                "runs": len(s.run_ids),
+                "trials": s.trials,
+                "winner": s.winner,
+                "removed": yes,
+            }
+            for s in found
+        ]
         printing.print_json(
             [{"gpu": s.gpu.name, **asdict(s.problem), **own} for s, own in zip(found, counts, strict=True)]
         )
     elif found:
         rows = [
-            [s.gpu.name, str(s.problem), f"{len(s.run_ids):,}", f"{s.trials:,}", "winner" * s.winner] for s in found
+            [
+                s.gpu.name,
+                f"{s.first_m}.." * bool(s.first_m) + str(s.problem),
+                f"{len(s.run_ids):,}",
+                f"{s.trials:,}",
+                "winner" * s.winner,
+            ]
+            for s in found
         ]
         printing.print_table(("gpu", "shape", "runs", "trials", ""), rows)
         printing.print_text("These were removed." if yes else "Nothing was removed. Add --yes to remove these.")

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, device_option, json_option, make_problems, problem_options
+from tuner._cli.arguments import (
+    device_option,
+    json_option,
+    make_problems,
+    problem_options,
+    refuse_with_shipped,
+    source_options,
+)
 from tuner._core.errors import TunerError
 
 if TYPE_CHECKING:
@@ -25,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--sass", is_flag=True, help="Print its machine code.")
 @click.option("--profile", is_flag=True, help="Run Nsight Compute on the winner first, and store its counters.")
 @device_option
-@database_option
+@source_options
 @json_option
 def explain(
     gpu: str | None,
@@ -54,6 +61,7 @@ def explain(
     from tuner._store.reader import Reader
 
     problems = make_problems(**spelled)
+    refuse_with_shipped("--profile, which stores what it finds", profile)
     if gpu and arch:
         raise click.UsageError("--gpu and --arch each name the card. Give one of them.")
     if (listings := source + ptx + sass) and (listings + as_json > 1 or len(problems) > 1):

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tuner._cli.arguments import database_option, filter_options, shapes_option
+from tuner._cli.arguments import filter_options, shapes_option, source_options
 from tuner._cli.output import STANDARD_OUTPUT, cannot_write, write_output
 from tuner._core.errors import InputError, TunerError
 
@@ -19,10 +19,10 @@ from tuner._core.errors import InputError, TunerError
     metavar="PATH",
     help="A table's file (default: standard output), or a bundle's folder.",
 )
-@click.option("--kernels-only", is_flag=True, help="Use our kernel even where cuBLASLt was faster.")
+@click.option("--kernels-only", is_flag=True, help="Use our kernel even where cuBLASLt is expected to win.")
 @shapes_option
 @filter_options
-@database_option
+@source_options
 def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: Any) -> None:
     """Write the winners as a table, or as a bundle that runs them. Needs no GPU.
 
@@ -31,7 +31,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
       tune export --format bundle --out bundle
       tune export --format csv --out winners.csv --dtype bf16
     """
-    from tuner._cli.selection import stored_entries, stored_winners
+    from tuner._cli.selection import stored_entries, stored_table
     from tuner._deploy.bundle.manifest import pack
     from tuner._deploy.bundle.writing import write_bundle
     from tuner._deploy.header.generator import HEADER, c_header
@@ -39,7 +39,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
 
     if form == "bundle" and out == STANDARD_OUTPUT:
         raise InputError("A bundle is a folder. Name it with --out.")
-    results = stored_winners(database, searches=False, **filters)
+    results = stored_table(database, **filters)
     if not results:
         raise TunerError(f"{database} holds no such winners. See tune db list, or add one with tune gemm.")
     if form == "bundle":

@@ -9,8 +9,8 @@ from tuner._cli.arguments import (
     PROBLEM_OPTIONS,
     database_option,
     json_option,
-    make_problems,
     make_recipe,
+    make_tasks,
     problem_options,
     search_options,
 )
@@ -19,6 +19,7 @@ from tuner._core.hardware import ARCHITECTURES, typical_gpu
 
 if TYPE_CHECKING:
     from tuner._core.problem import Problem
+    from tuner._core.ranges import Task
     from tuner._tuning.options import Recipe
 
 
@@ -32,11 +33,12 @@ if TYPE_CHECKING:
 def gemm(
     retune: bool, device: int, dry_run: bool, arch: str | None, database: Path, as_json: bool, **options: Any
 ) -> None:
-    """Find the fastest kernel for a shape, and store it.
+    """Find the fastest kernel for a shape, or for every M in a range, and store it.
 
     \b
     Examples:
       tune gemm --shape 16x4096x4096
+      tune gemm --shape 1..8192x4096x4096
       tune gemm --shape 4096x4096x4096 --dtype fp16 --layout nn --budget 30s
       tune gemm --shape 16384x3072x768 --epilogue bias+gelu --out-dtype e4m3
       tune gemm --shape 64x2112x7168 --dtype e4m3 --scaling block
@@ -44,9 +46,13 @@ def gemm(
       tune gemm --shape 512x1536x2048 --experts 128
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
+    from tuner._core.ranges import Range
     from tuner._core.support import require_supported
 
-    problems = make_problems(**{name: options.pop(name) for name in PROBLEM_OPTIONS})
+    tasks = make_tasks(**{name: options.pop(name) for name in PROBLEM_OPTIONS})
+    problems = [
+        end for task in tasks for end in ([task.at(task.first_m), task.largest] if isinstance(task, Range) else [task])
+    ]
     for problem in problems:
         require_supported(problem)
     if arch and not dry_run:
@@ -55,32 +61,43 @@ def gemm(
     if dry_run:
         _dry_run(problems, recipe, arch, device, as_json)
     else:
-        _tune(problems, recipe, retune, device, database, as_json)
+        _tune(tasks, recipe, retune, device, database, as_json)
 
 
-def _tune(
-    problems: list["Problem"], recipe: "Recipe", retune: bool, device: int, database: Path, as_json: bool
-) -> None:
-    from tuner._cli import printing, views
+def _tune(tasks: list["Task"], recipe: "Recipe", retune: bool, device: int, database: Path, as_json: bool) -> None:
+    from tuner._cli import printing, range_views, views
     from tuner._cli.progress import ProgressDisplay
+    from tuner._core.ranges import Range
     from tuner._inspect.records import detailed_record
     from tuner._inspect.staleness import is_stale
     from tuner._tuning.tuner import open_tuner, require_feasible
 
     records = []
     display = ProgressDisplay()
-    with open_tuner(device, database, recipe, display.update, problems[0]) as tuner:
-        for problem in problems:
-            require_feasible(problem, tuner.gpu)
-        for problem in problems:
+    with open_tuner(device, database, recipe, display.update, tasks[0]) as tuner:
+        for task in tasks:
+            require_feasible(task, tuner.gpu)
+        for task in tasks:
             with display:
-                result, searched = tuner.tune(problem, retune=retune)
-            stale = is_stale(database, result, recipe.templates)
-            records.append(detailed_record(result) | {"stale": stale, "cached": not searched})
-            if not as_json:
-                views.print_result(result, stale)
-                note = f"Stored in {database}." if searched else f"From {database}; --retune searches again."
-                printing.print_text(f"{note}\n")
+                if isinstance(task, Range):
+                    tuned, searched = tuner.tune_range(task, retune=retune)
+                    results = tuned.intervals
+                else:
+                    result, searched = tuner.tune(task, retune=retune)
+                    results = [result]
+            stale = [is_stale(database, result, recipe.templates) for result in results]
+            records += [
+                detailed_record(result) | {"stale": is_old, "cached": not searched}
+                for result, is_old in zip(results, stale, strict=True)
+            ]
+            if as_json:
+                continue
+            if isinstance(task, Range):
+                range_views.print_range(tuned, any(stale))
+            else:
+                views.print_result(results[0], stale[0])
+            note = f"Stored in {database}." if searched else f"From {database}; --retune searches again."
+            printing.print_text(f"{note}\n")
     if as_json:
         printing.print_json(records)
 

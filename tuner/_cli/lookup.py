@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import database_option, json_option, make_problems, problem_options
+from tuner._cli.arguments import json_option, make_problems, problem_options, refuse_with_shipped, source_options
 
 if TYPE_CHECKING:
     from tuner._core.card import Card
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--gpu", metavar="NAME", help="The GPU to ask about. Default: this machine's, else the table's only one.")
 @click.option("--sm-count", type=click.IntRange(min=1), metavar="N", help="With --gpu, that GPU's number of SMs.")
 @click.option("--bundle", type=click.Path(path_type=Path), metavar="DIR", help="Look in a bundle, not the database.")
-@database_option
+@source_options
 @json_option
 def lookup(
     gpu: str | None, sm_count: int | None, bundle: Path | None, database: Path, as_json: bool, **spelled: Any
@@ -35,6 +35,7 @@ def lookup(
     from tuner._cli.selection import table_index
 
     problems = make_problems(**spelled)
+    refuse_with_shipped("--bundle", bundle)
     if sm_count and not gpu:
         raise click.UsageError("--sm-count goes with --gpu.")
     with table_index(database, bundle, problems) as index:
@@ -51,7 +52,8 @@ def lookup(
         if record["backend"] == "kernel":
             printing.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
         elif record["backend"] == "cublaslt":
-            printing.print_text(f"It runs cuBLASLt: {record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}.")
+            times = f"{record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}"
+            printing.print_text(f"It runs cuBLASLt, which at M={record['tuned_m']} took {times}.")
 
 
 def _find_named(
@@ -83,4 +85,5 @@ def _record(found: "Lookup") -> dict[str, Any]:
         "config": entry and entry.kernel.variant.config,
         "time_us": entry and entry.time_us,
         "cublaslt_us": entry and entry.vendor and entry.vendor.time_us,
+        "measured": found.measured,
     }

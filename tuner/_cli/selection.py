@@ -11,7 +11,8 @@ from tuner._core.card import matching_names
 from tuner._core.entry import Entry
 from tuner._core.errors import InputError
 from tuner._core.formats import parse_dtype, parse_layout
-from tuner._core.problem import Problem, parse_shape
+from tuner._core.problem import Problem
+from tuner._core.ranges import parse_shape_range
 from tuner._core.results import Result
 from tuner._deploy.bundle.reading import list_bundle, read_bundle
 from tuner._deploy.lookup import Index
@@ -22,15 +23,18 @@ from tuner._store.reader import Reader, Selector
 def make_selector(
     db: Database, database: Path, gpu: str | None, shapes: Sequence[str], dtype: str | None, layout: str | None
 ) -> Selector:
-    sizes = {parse_shape(shape) for shape in shapes}
+    sizes = {parse_shape_range(shape) for shape in shapes}
     dtype, layout = dtype and parse_dtype(dtype), layout and parse_layout(layout)
     names = sorted({card.name for card in Reader(db).gpus()})
     chosen = None if gpu is None else matching_names(gpu, names)
     if chosen == []:
         raise InputError(f"{database} has no results from a GPU named {gpu!r}. It has: {', '.join(names) or 'none'}.")
-    return lambda card, problem: (
+    return lambda card, problem, first_m: (
         (chosen is None or card.name in chosen)
-        and (not sizes or (problem.m, problem.n, problem.k) in sizes)
+        and (
+            not sizes
+            or any(low <= problem.m and first_m <= m and (n, k) == (problem.n, problem.k) for low, (m, n, k) in sizes)
+        )
         and dtype in (None, problem.dtype)
         and layout in (None, problem.layout)
     )
@@ -47,6 +51,18 @@ def stored_winners(
 ) -> list[Result]:
     with reading(database) as db:
         return Reader(db).winners(make_selector(db, database, gpu, shapes, dtype, layout), searches=searches)
+
+
+def stored_table(
+    database: Path,
+    gpu: str | None = None,
+    shapes: Sequence[str] = (),
+    dtype: str | None = None,
+    layout: str | None = None,
+) -> list[Result]:
+    """Returns the selected winners and intervals, without their searches."""
+    with reading(database) as db:
+        return Reader(db).results_of(Reader(db).headlines(make_selector(db, database, gpu, shapes, dtype, layout)))
 
 
 def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:
@@ -67,4 +83,4 @@ def table_index(database: Path, bundle: Path | None, problems: Sequence[Problem]
 
 def table_entries(database: Path, bundle: Path | None) -> list[Entry]:
     """Returns the entries of the bundle if one is named, else those that exporting the database would give."""
-    return read_bundle(bundle) if bundle else stored_entries(database, stored_winners(database, searches=False))
+    return read_bundle(bundle) if bundle else stored_entries(database, stored_table(database))

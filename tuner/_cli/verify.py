@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from tuner._cli.arguments import database_option, device_option, json_option
+from tuner._cli.arguments import device_option, json_option, refuse_with_shipped, source_options
 from tuner._core.errors import TunerError
 
 
@@ -19,7 +19,7 @@ from tuner._core.errors import TunerError
     help="How much slower counts as a regression. Default: 10.",
 )
 @device_option
-@database_option
+@source_options
 @json_option
 def verify(bundle: Path | None, tolerance: float, device: int, database: Path, as_json: bool) -> None:
     """Check and time a bundle, or the database, on this machine.
@@ -30,6 +30,7 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     Example:
       tune verify bundle
     """
+    import random
     from dataclasses import asdict
 
     from tuner._cli import printing
@@ -38,23 +39,27 @@ def verify(bundle: Path | None, tolerance: float, device: int, database: Path, a
     from tuner._core.card import Card
     from tuner._gpu.device import describe
     from tuner._measure.remote import RemoteBench, gpu_worker
-    from tuner._tuning.audit import audit, stored_us
+    from tuner._tuning.audit import audit, ms_to_audit, stored_us
 
+    refuse_with_shipped("a bundle", bundle)
     entries = table_entries(database, bundle)
     card = Card.of(describe(device))
     ours = [entry for entry in entries if entry.card == card]
     if len(ours) < len(entries):
         printing.print_text(f"Leaving out {len(entries) - len(ours)} entries for other GPUs.", stderr=True)
-    records = []
+    records, rng = [], random.Random()
+    checks = [(entry, m) for entry in ours for m in ms_to_audit(entry, rng)]
     with closing(RemoteBench(lambda: gpu_worker(device))) as bench:
-        for entry in ours:
+        for entry, m in checks:
             with ProgressDisplay(log_phases=False) as display:
-                found = audit(entry, bench, tolerance / 100, display.update)
+                found = audit(entry, bench, tolerance / 100, display.update, m)
             figures = {name: value for name, value in found._asdict().items() if name != "entry"}
-            stored = {"gpu": card.name, "backend": entry.backend, "stored_us": stored_us(entry)}
-            records.append(asdict(entry.problem) | stored | figures)
-            times = f" {found.time_us:.2f} us, stored {stored_us(entry):.2f}." if found.time_us else ""
-            line = f"{found.status:10}{entry.problem} ({entry.backend}):{times} {found.reason or ''}"
+            past_us, (first_m, last_m) = stored_us(entry) if m == entry.problem.m else None, entry.span or (m, m)
+            stored = {"gpu": card.name, "backend": entry.backend, "stored_us": past_us}
+            records.append(asdict(found.entry.problem) | stored | figures | {"first_m": first_m, "last_m": last_m})
+            past = f", stored {past_us:.2f}" if past_us else ""
+            times = f" {found.time_us:.2f} us{past}." if found.time_us else ""
+            line = f"{found.status:10}{found.entry.problem} ({entry.backend}):{times} {found.reason or ''}"
             printing.print_text(line.rstrip(), stderr=as_json)
     if as_json:
         printing.print_json(records)

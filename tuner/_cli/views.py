@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tuner._tuning.dry_run import DryRun
     from tuner._tuning.suite import BenchRow, GroupSummary
 
-_STALE = "Its code, launch or NVRTC would differ today. It still runs; --retune races it against new kernels."
+STALE = "Its code, launch or NVRTC would differ today. It still runs; --retune races it against new kernels."
 _STALENESS_UNKNOWN = "There is no NVRTC here, so it is unknown whether a winner is stale."
 TIMES = ("family", "time us", "cuBLASLt", "speed-up")
 
@@ -23,8 +23,10 @@ def verdict(result: Result) -> str:
     time = f"{result.best.timing.time_us:.2f} us"
     if result.speedup is None:
         return f"{time}; cuBLASLt could not run it"
-    standing = "a tie" if abs(result.speedup - 1) < TIE else "faster" if result.speedup > 1 else "slower"
-    return f"{time}, {result.speedup:.2f}x tuned {_baseline_name(result)} ({standing})"
+    low, high = result.speedup_bounds or (result.speedup / (1 + TIE), result.speedup / (1 - TIE))
+    standing = "faster" if low > 1 else "slower" if high < 1 else "a tie"
+    bounds = f", {low:.2f} to {high:.2f}" * bool(result.speedup_bounds)
+    return f"{time}, {result.speedup:.2f}x tuned {_baseline_name(result)} ({standing}{bounds})"
 
 
 def _baseline_name(result: Result) -> str:
@@ -70,16 +72,24 @@ def print_result(result: Result, stale: bool | None) -> None:
     if result.baseline:
         rows.append(["cuBLASLt", *speed(result.baseline.timing)])
     print_text(f"{result.problem} on {result.gpu.name}, {result.protocol.l2} L2: {verdict(result)}")
+    if result.interval:
+        runs = "this kernel" if result.backend == "kernel" else "cuBLASLt"
+        print_text(f"These figures stand for M={result.interval} of a range, where {runs} runs.")
     print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
     for rank, finalist in enumerate(finalists, 1):
         print_text(f"{rank}: {knobs(finalist.variant.config)}")
     _print_baseline_kind(result)
     if result.search.runners_up and result.search.run_id != result.run_id:
-        print_text("The winner and cuBLASLt were timed again since the search; the others were not.")
-    print_text(f"Compiled {sum(result.search.trials.values()):,}: {describe_counts(result.search.trials)}")
-    _print_pruned(result.search.pruned)
+        print_text("The winner and cuBLASLt were timed again in a race of their own; the others were not.")
+    if ours_us := result.best.timing.back_to_back_us:
+        theirs_us = result.baseline and result.baseline.timing.back_to_back_us
+        theirs = f", and cuBLASLt {theirs_us:.2f}" if theirs_us else ""
+        print_text(f"Each call ran behind another kernel. Back to back, the winner takes {ours_us:.2f} us{theirs}.")
+    if not result.interval:
+        print_text(f"Compiled {sum(result.search.trials.values()):,}: {describe_counts(result.search.trials)}")
+        _print_pruned(result.search.pruned)
     if stale:
-        print_text(f"Stale. {_STALE}")
+        print_text(f"Stale. {STALE}")
     elif stale is None:
         print_text(_STALENESS_UNKNOWN)
 
@@ -89,8 +99,9 @@ def print_conditions(result: Result) -> None:
     print_text(
         f"Measured {result.measured_at}: driver {tools.driver_version}, NVRTC {result.best.nvrtc_version}, "
         f"cuBLASLt {tools.cublaslt_version or 'absent'}, template {result.best.variant.template_hash}\n"
-        f"Median of {protocol.rounds} turns of {protocol.measure_ms:g} ms, each after {protocol.settle_ms:g} ms "
-        f"to settle, over {result.operand_sets} operand sets"
+        f"Median of up to {protocol.rounds} turns of {protocol.measure_ms:g} ms, each after {protocol.settle_ms:g} ms "
+        f"to settle, over {result.operand_sets} operand sets, "
+        f"{'behind another kernel' if protocol.interleaved else 'back to back'}"
     )
     for name, entry in (("Winner", result.best), ("cuBLASLt", result.baseline)):
         if entry:
@@ -126,22 +137,24 @@ def print_winners(winners: Sequence[tuple[Result, bool | None]]) -> None:
         print_text(f"{name} ({arch}, {sms} SMs)")
         rows = [
             [
-                f"{result.problem.shape} {result.problem.variety}".rstrip(),
+                f"{result.shape} {result.problem.variety}".rstrip(),
                 result.problem.dtype,
                 result.problem.layout,
                 *times(result),
-                "*" * bool(stale) + "w" * (result.protocol.l2 == "warm"),
+                "*" * bool(stale) + "w" * (result.protocol.l2 == "warm") + "c" * (result.backend == "cublaslt"),
             ]
             for result, stale in group
         ]
         print_table(("shape", "dtype", "layout", *TIMES, ""), rows)
     print_pass_note(result for result, _ in winners)
     if any(stale for _, stale in winners):
-        print_text(f"* Stale. {_STALE}")
+        print_text(f"* Stale. {STALE}")
     if any(stale is None for _, stale in winners):
         print_text(_STALENESS_UNKNOWN)
     if any(result.protocol.l2 == "warm" for result, _ in winners):
         print_text("w Timed with a warm L2.")
+    if any(result.backend == "cublaslt" for result, _ in winners):
+        print_text("c Ours is not clearly ahead, so cuBLASLt is deployed.")
 
 
 def print_trials(log: "TrialLog", chosen: Sequence[Trial], limit: int) -> None:

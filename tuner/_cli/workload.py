@@ -19,16 +19,28 @@ if TYPE_CHECKING:
 _MAX_NUMBERS = 1000
 
 
+def _parts(text: str) -> list[str]:
+    return re.split(r"\s*[,;]\s*|\s+", text.strip(" ,;[]()"))
+
+
 def _numbers(text: str, minimum: int, example: str) -> list[int]:
-    parts = re.split(r"\s*[,;]\s*|\s+", text.strip(" ,;[]()"))
+    parts = _parts(text)
     # A leading zero is what is left of a thousands separator, as in 4,096.
     if len(parts) > _MAX_NUMBERS or not all(re.fullmatch("0|[1-9][0-9]{0,8}", p) and int(p) >= minimum for p in parts):
         raise click.BadParameter(f"{text[:60]!r} is not a list of whole numbers from {minimum} up. Write {example}.")
     return list(dict.fromkeys(map(int, parts)))
 
 
-def _tokens(text: str) -> list[int]:
-    return _numbers(text, 1, "1,16,4096")
+def _tokens(text: str) -> list[int | tuple[int, int]]:
+    """Each is a count, or the first and last of a range."""
+    from tuner._core.ranges import is_range, join_dots, parse_span
+
+    if not is_range(text):
+        return [*_numbers(text, 1, "1,16,4096 or 1..8192")]
+    parts = _parts(join_dots(text))
+    if len(parts) > _MAX_NUMBERS or any(re.search(r"(^|\.)0[0-9]", part) for part in parts):
+        raise click.BadParameter(f"{text[:60]!r} is not a list of ranges. Write 1..8192, with no other separator.")
+    return [parse_span(part, "count of tokens") for part in parts]
 
 
 def _devices(text: str) -> list[int]:
@@ -39,7 +51,11 @@ def _devices(text: str) -> list[int]:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
-    "--tokens", type=_tokens, multiple=True, metavar="LIST", help="For a model: tokens in a pass. Default: 1,16,64."
+    "--tokens",
+    type=_tokens,
+    multiple=True,
+    metavar="LIST",
+    help="Tokens in a pass: a range such as 1..8192, or for a model a list. Default: 1,16,64.",
 )
 @click.option("--tp", type=click.IntRange(min=1), metavar="N", help="For a model: tensor-parallel ranks. Default: 1.")
 @click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate, up and each expert apart.")
@@ -53,7 +69,7 @@ def _devices(text: str) -> list[int]:
 @json_option
 def workload(
     file: Path,
-    tokens: tuple[list[int], ...],
+    tokens: tuple[list[int | tuple[int, int]], ...],
     tp: int | None,
     unfused: bool,
     dtype: str | None,
@@ -75,6 +91,7 @@ def workload(
 
     \b
     Examples:
+      tune workload config.json --tokens 1..8192
       tune workload config.json --tp 8 --tokens 1,16,64,4096
       tune workload cublaslt.log --bucket --list
       tune workload shapes.csv --budget 10m --devices all
@@ -87,8 +104,13 @@ def workload(
     one_device = click.get_current_context().get_parameter_source("device") is not ParameterSource.DEFAULT
     if one_device + (devices is not None) + (scheduler is not None) > 1:
         raise InputError("--device, --devices and --scheduler each say where to tune. Give one of them.")
-    counts = list(dict.fromkeys(count for listed in tokens for count in listed))
-    deployment = Deployment(counts or Deployment().tokens, tp or 1, not unfused) if counts or tp or unfused else None
+    given = list(dict.fromkeys(item for listed in tokens for item in listed))
+    counts = [item for item in given if isinstance(item, int)]
+    # Beside a range, a single count is a range too.
+    spans = [(x, x) if isinstance(x, int) else x for x in given] if counts != given else []
+    deployment = None
+    if given or tp or unfused:
+        deployment = Deployment(counts or Deployment().tokens, tp or 1, not unfused, list(dict.fromkeys(spans)))
     found = read_workload(file, deployment, dtype=dtype, bucket=bucket)
     if list_only:
         workload_views.print_list(found, as_json)
@@ -100,7 +122,7 @@ def workload(
     recipe = make_recipe(places=PLACES, **options)
     job = Job(found.demands, database, recipe, deadline, retune, workload_views.print_settled)
     rows = _tune_here(job, device) if devices is None and scheduler is None else _tune_shared(job, devices, scheduler)
-    workload_views.print_rows(rows, as_json)
+    workload_views.print_rows(rows, database, as_json)
     if failed := [row for row in rows if row.status == "failed"]:
         raise TunerError(f"{len(failed)} of {len(rows)} problems failed. The first: {failed[0].reason}")
 
@@ -125,7 +147,7 @@ def _tune_here(job: "Job", device: int) -> list["Row"]:
         display.clear()
         job.report(row, left)
 
-    first = next(demand.problem for demand in job.demands if not why_unsupported(demand.problem))
+    first = next(demand.task for demand in job.demands if not why_unsupported(demand.problem))
     display = ProgressDisplay(log_phases=False)
     with display, open_tuner(device, job.database, job.recipe, display.update, first) as tuner:
         return tune_workload(replace(job, report=report), tuner)

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner._cli.printing import print_json, print_table, print_text
 from tuner._cli.views import TIMES, print_pass_note, times, verdict
+from tuner._core.problem import MAX_DIMENSION
 from tuner._core.support import why_unsupported
 from tuner._workloads.workload import Demand, Skipped, Workload
 
@@ -29,41 +31,68 @@ def print_list(workload: Workload, as_json: bool) -> None:
     else:
         calls = sum(demand.calls for demand in workload.demands)
         print_text(f"Problems: {len(reasons):,}. Calls: {calls:,}. Read as {workload.source}.")
-        rows = [[str(d.problem), f"{d.calls:,}", " ".join(d.layers), "no kernel" * bool(why)] for d, why in reasons]
+        rows = [[str(d.task), f"{d.calls:,}", " ".join(d.layers), "no kernel" * bool(why)] for d, why in reasons]
         print_table(("shape", "calls", "layers" * any(row[2] for row in rows), ""), rows)
         _print_reasons("Not tunable,", reasons)
     print_caveats(workload)
 
 
 def print_settled(row: "Row", left: int) -> None:
-    outcome = verdict(row.result) if row.result else row.status
-    print_text(f"[{left} left on {row.gpu.name}] {row.demand.problem}: {outcome}", stderr=True)
+    from tuner._cli.range_views import summary
+
+    outcome = verdict(row.result) if row.result else summary(row.tuned) if row.tuned else row.status
+    print_text(f"[{left} left on {row.gpu.name}] {row.demand.task}: {outcome}", stderr=True)
 
 
-def print_rows(rows: Sequence["Row"], as_json: bool) -> None:
-    from tuner._inspect.records import result_record, unmeasured_record
+def print_rows(rows: Sequence["Row"], database: Path, as_json: bool) -> None:
+    from tuner._cli.range_views import print_range
 
     if as_json:
-        print_json(
-            [
-                (result_record(row.result) if row.result else unmeasured_record(row.gpu.name, row.demand.problem))
-                | _record(row.demand, row.status, row.reason)
-                | {"cached": row.cached}
-                for row in rows
-            ]
-        )
+        print_json([record for row in rows for record in _row_records(row)])
     for gpu, members in itertools.groupby(rows, lambda row: row.gpu):
         own = list(members)
+        are_ranges = any(row.demand.first_m for row in own)
         print_text(gpu.name, stderr=as_json)
-        if not as_json:
+        if are_ranges and not as_json:
+            for tuned in filter(None, (row.tuned for row in own)):
+                print_range(tuned)
+                print_text("")
+        elif not as_json:
             cells = [
                 [str(row.demand.problem), f"{row.demand.calls:,}", *(times(row.result) if row.result else ["not run"])]
                 for row in own
             ]
             print_table(("shape", "calls", *TIMES), cells)
             print_pass_note(row.result for row in own)
+        if not as_json:
             _print_reasons("Not run,", [(row.demand, row.reason) for row in own])
-        _print_gain(own, stderr=as_json)
+        if not are_ranges:
+            _print_gain(own, stderr=as_json)
+        _print_coverage(own, database, stderr=as_json)
+
+
+def _row_records(row: "Row") -> list[dict[str, Any]]:
+    """A tuned range has one for each interval."""
+    from tuner._inspect.records import result_record, unmeasured_record
+
+    results = row.tuned.intervals if row.tuned else [row.result] if row.result else []
+    figures = list(map(result_record, results)) or [unmeasured_record(row.gpu.name, row.demand.problem)]
+    return [own | _record(row.demand, row.status, row.reason) | own | {"cached": row.cached} for own in figures]
+
+
+def _print_coverage(rows: Sequence["Row"], database: Path, *, stderr: bool) -> None:
+    """Counts all that the database has for these layers on this card, whichever command tuned it."""
+    from tuner._cli.range_views import print_uncovered
+    from tuner._core.card import Card
+    from tuner._inspect.coverage import uncovered
+    from tuner._store import connection
+    from tuner._store.reader import Reader
+
+    layers, card = dict.fromkeys(replace(row.demand.problem, m=0) for row in rows), Card.of(rows[0].gpu)
+    with connection.reading(database, missing_ok=True) as db:
+        listings = Reader(db).listings(layers)
+        gaps = uncovered(x.open() for x in listings if x.card == card and replace(x.problem, m=0) in layers)
+    print_uncovered({layer: gaps.get(layer, [(1, MAX_DIMENSION)]) for layer in layers}, stderr=stderr)
 
 
 def _print_gain(rows: Sequence["Row"], *, stderr: bool) -> None:
@@ -93,14 +122,15 @@ def _print_gain(rows: Sequence["Row"], *, stderr: bool) -> None:
 
 def _record(demand: Demand, status: str, reason: str | None) -> dict[str, Any]:
     uses = {"count": demand.calls, "groups": dict(demand.groups), "layers": demand.layers}
-    return asdict(demand.problem) | uses | {"status": status, "reason": reason}
+    span = {"first_m": demand.first_m or demand.problem.m, "last_m": demand.problem.m}
+    return asdict(demand.problem) | span | uses | {"status": status, "reason": reason}
 
 
 def _print_reasons(start: str, reasons: Sequence[tuple[Demand, str | None]]) -> None:
     problems: dict[str, list[str]] = {}
     for demand, reason in reasons:
         if reason:
-            problems.setdefault(reason, []).append(str(demand.problem))
+            problems.setdefault(reason, []).append(str(demand.task))
     for reason, names in problems.items():
         print_text(f"{start} {', '.join(names)}: {reason}")
 

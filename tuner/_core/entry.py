@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tuner._core.card import Card
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
-from tuner._core.results import Pick, Result
+from tuner._core.results import Backend, Pick, Result
+from tuner._core.tiling import Tiling
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,18 @@ class Entry:
     card: Card
     arch: str
     problem: Problem
-    backend: Literal["kernel", "cublaslt"]
+    backend: Backend
     kernel: Kernel
     time_us: float
     vendor: Vendor | None
     l2: str
     forced: bool = False  # exported to run its kernel, whatever cuBLASLt could do
+    span: tuple[int, int] | None = None  # the first and last M of a range's interval
+    interleaved: bool = False  # as in the protocol that timed it
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling.of(self.kernel.plan, self.problem, self.card.sm_count)
 
     @property
     def deployed_vendor(self) -> Vendor | None:
@@ -49,6 +56,8 @@ class Entry:
             vendor=Vendor(version, baseline.pick, baseline.timing.time_us) if baseline and version else None,
             l2=result.protocol.l2,
             forced=kernels_only,
+            span=(result.interval.first_m, result.interval.last_m) if result.interval else None,
+            interleaved=result.protocol.interleaved,
         )
 
 
@@ -58,3 +67,4 @@ class Listing(NamedTuple):
     card: Card
     problem: Problem
     open: Callable[[], Entry]
+    span: tuple[int, int] | None = None

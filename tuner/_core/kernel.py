@@ -65,3 +65,8 @@ def dense_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
         **dict.fromkeys(ARGUMENTS, 0),
         **dict.fromkeys(("sm_count", "cluster_sms"), sm_count),
     }
+
+
+def ideal_symbols(problem: Problem, sm_count: int) -> dict[str, int]:
+    """A plan's symbols for operands that are dense and aligned, to ask whether a kernel could take them."""
+    return dense_symbols(problem, sm_count) | dict.fromkeys(("a", "b", "c", "workspace"), 0)

@@ -243,11 +243,15 @@ def _usual_output(dtype: str, *, scaled: bool) -> str:
 
 def parse_shape(text: str) -> tuple[int, int, int]:
     """Reads MxNxK, with `x`, `×`, `*`, commas or spaces between the numbers."""
+    m, n, k = (parse_dimension(name, part) for name, part in zip("MNK", split_shape(text), strict=True))
+    return m, n, k
+
+
+def split_shape(text: str) -> list[str]:
     parts = re.split(r"\s*[xX×*,]\s*|\s+", text.strip().strip("()[]").strip())
     if len(parts) != 3 or not all(parts):
         raise InputError(f"The shape {text!r} does not have three dimensions. Write MxNxK, such as 16x4096x4096.")
-    m, n, k = (parse_dimension(name, part) for name, part in zip("MNK", parts, strict=True))
-    return m, n, k
+    return parts
 
 
 def parse_dimension(name: str, text: str) -> int:

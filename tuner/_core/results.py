@@ -1,10 +1,11 @@
 """What tuning finds out: trials, timings and the result for a problem."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias
 
 from tuner._core.formats import FP8
 from tuner._core.hardware import Gpu
@@ -13,6 +14,11 @@ from tuner._core.problem import Problem
 
 # Two times that differ by less than this cannot be told apart.
 TIE = 0.02
+# Below this many operations for each byte of 16-bit operands, a product leaves the card far from its power cap.
+_LIGHT_INTENSITY = 36
+_LIGHT_TURN = 1 / 6
+
+Backend: TypeAlias = Literal["kernel", "cublaslt"]
 
 
 class Status(StrEnum):
@@ -46,7 +52,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class Protocol:
-    """How the reported times are taken."""
+    """How the reported times are taken.
+
+    `rounds` is the most that a race takes. If `interleaved`, another kernel runs between any two calls, as in a model.
+    """
 
     l2: str = "cold"
     rounds: int = 7
@@ -55,6 +64,17 @@ class Protocol:
     rotation_bytes: int = 2 << 30
     max_operand_sets: int = 256
     cublaslt_workspace_bytes: int = 64 << 20
+    interleaved: bool = True
+
+    def shortened(self, share: float, rounds: int) -> "Protocol":
+        """Returns a protocol with turns of this share of the length, and at most these rounds."""
+        rounds = min(rounds, self.rounds)
+        return replace(self, rounds=rounds, settle_ms=self.settle_ms * share, measure_ms=self.measure_ms * share)
+
+    def suited_to(self, problem: Problem) -> "Protocol":
+        """Long turns only serve to let the clock settle, and under a light load it does not move."""
+        is_light = problem.flops * problem.element_bytes / 2 < _LIGHT_INTENSITY * problem.moved_bytes
+        return self.shortened(_LIGHT_TURN, self.rounds) if is_light else self
 
 
 @dataclass(frozen=True)
@@ -67,12 +87,16 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Timing:
-    """The median of a race's rounds. `spread` is their range over that median."""
+    """The median of a race's rounds. `spread` is their range over that median.
+
+    `back_to_back_us` is the time with nothing between the calls, where the rounds had something.
+    """
 
     time_us: float
     spread: float
     sm_clock_mhz: int | None
     throttle_reasons: tuple[str, ...]
+    back_to_back_us: float | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +115,10 @@ class Pick:
         """Whether one call of the library does all that our kernel does. It keeps no running maximum for fp8."""
         return not (self.separate_pass or problem.out_dtype in FP8 or problem.is_packed or problem.experts)
 
+    def serves_any_m(self, problem: Problem) -> bool:
+        """Whether the library can be deployed at other Ms too. With block scales it takes only multiples of four."""
+        return self.is_deployable(problem) and problem.scaling != "block"
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -106,7 +134,11 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Finalist:
-    """`error` is the norm of the output's error over the norm of the reference."""
+    """`error` is the norm of the output's error over the norm of the reference.
+
+    `margin` is half the width of the 90% interval of the logarithm of its speed-up. Only a race that was not used to
+    choose it gives one.
+    """
 
     variant: Variant
     resources: Resources
@@ -114,6 +146,7 @@ class Finalist:
     digest: str
     timing: Timing
     error: float
+    margin: float | None = None
 
 
 @dataclass(frozen=True)
@@ -143,9 +176,23 @@ class SearchSummary:
     runners_up: tuple[Finalist, ...]
 
 
+class Interval(NamedTuple):
+    """The Ms, both ends included, for which a tuned range deploys one kernel, or cuBLASLt."""
+
+    first_m: int
+    last_m: int
+    backend: Backend
+
+    def __str__(self) -> str:
+        return describe_span(self.first_m, self.last_m)
+
+
 @dataclass(frozen=True)
 class Result:
-    """Our best kernel beside cuBLASLt, from one race, and the search that found that kernel."""
+    """Our best kernel beside cuBLASLt, from one race, and the search that found that kernel.
+
+    With an `interval` it stands for all of those Ms, and `problem` has the one at which these figures were taken.
+    """
 
     gpu: Gpu
     problem: Problem
@@ -157,6 +204,21 @@ class Result:
     measured_at: str
     run_id: int
     search: SearchSummary
+    interval: Interval | None = None
+
+    @property
+    def shape(self) -> str:
+        return f"{self.interval or self.problem.m}x{self.problem.n}x{self.problem.k}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.shape} {self.problem.kind}"
+
+    @property
+    def speedup_bounds(self) -> tuple[float, float] | None:
+        if self.speedup is None or self.best.margin is None:
+            return None
+        return self.speedup / math.exp(self.best.margin), self.speedup * math.exp(self.best.margin)
 
     @property
     def speedup(self) -> float | None:
@@ -179,16 +241,31 @@ class Result:
         return "~ " * stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
 
     @property
-    def backend(self) -> Literal["kernel", "cublaslt"]:
-        """Which to deploy: cuBLASLt wherever it was the faster, by however little, and can stand in."""
-        deployable = self.baseline and self.baseline.pick.is_deployable(self.problem)
-        return "cublaslt" if deployable and self.speedup and self.speedup < 1 else "kernel"
+    def backend(self) -> Backend:
+        """Which to deploy: cuBLASLt wherever it can stand in, unless ours is ahead beyond noise."""
+        if self.interval:
+            return self.interval.backend
+        if not (self.speedup and self.baseline and self.baseline.pick.is_deployable(self.problem)):
+            return "kernel"
+        return "kernel" if is_ahead(self.speedup, self.best.margin) else "cublaslt"
+
+    def back_to_back_us(self, timing: Timing) -> float | None:
+        return timing.back_to_back_us if self.protocol.interleaved else timing.time_us
 
     def tflops(self, timing: Timing) -> float:
         return self.problem.flops / timing.time_us / 1e6
 
     def gbps(self, timing: Timing) -> float:
         return self.problem.moved_bytes / timing.time_us / 1e3
+
+
+def is_ahead(speedup: float, margin: float | None) -> bool:
+    """A result from before margins were measured has none, and is taken at its word."""
+    return speedup >= 1 if margin is None else math.log(speedup) > margin
+
+
+def describe_span(first_m: int, last_m: int) -> str:
+    return str(first_m) if first_m == last_m else f"{first_m}..{last_m}"
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

@@ -1,31 +1,36 @@
 """The one rule by which a problem finds its entry. gemm_tuner.h mirrors the rule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tuner._core.card import Card, names_of_model
 from tuner._core.entry import Entry, Listing
 from tuner._core.errors import InputError
-from tuner._core.kernel import dense_symbols
+from tuner._core.kernel import ideal_symbols
 from tuner._core.plan import Symbols
 from tuner._core.problem import Problem
+from tuner._core.results import describe_span
+from tuner._deploy.reach import MAX_M_RATIO, reach
 
-# A tuned M stands in for another that is at most this many times larger or smaller.
-MAX_M_RATIO = 2
+_SHOWN_REASONS = 3
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """`match` is `exact`, `nearest` or `miss`, and `reason` says why in words."""
+    """`match` is `exact`, `nearest` or `miss`, and `reason` says why in words.
+
+    `measured` is true if this M lies where the entry was raced: it is the tuned M, or in a tuned range.
+    """
 
     match: Literal["exact", "nearest", "miss"]
     reason: str
     _entry: Entry | None = field(default=None, repr=False)
+    measured: bool = False
 
     @property
     def backend(self) -> str | None:
-        """`kernel` for one of ours, `cublaslt` where that was faster, and None for a miss."""
+        """`kernel` for one of ours, `cublaslt` where ours is not expected to win, and None for a miss."""
         return self._entry.backend if self._entry else None
 
     @property
@@ -68,18 +73,54 @@ class Index:
         peers = self._peers.get((card, replace(problem, m=0)), [])
         if not peers:
             return Lookup("miss", f"No M was tuned with N={problem.n}, K={problem.k}, {problem.kind}.")
-        symbols = (
-            dense_symbols(problem, card.sm_count) | {"a": 0, "b": 0, "c": 0, "workspace": 0} | dict(operands or {})
-        )
-        passed_over = []
-        for listing in sorted(peers, key=lambda peer: (abs(peer.problem.m - problem.m), -peer.problem.m)):
-            m = listing.problem.m
-            if max(m, problem.m) > MAX_M_RATIO * min(m, problem.m):
-                passed_over.append(f"M={m} is more than a factor of {MAX_M_RATIO} away.")
-            elif (entry := listing.open()).backend == "kernel" and (unmet := entry.kernel.plan.unmet(symbols)):
-                passed_over.append(f"The kernel for M={m} needs {unmet.describe(symbols)}.")
-            elif m == problem.m:
-                return Lookup("exact", f"It was tuned on {card}.", entry)
-            else:
-                return Lookup("nearest", " ".join([*passed_over[:3], f"M={m} is the nearest that fits."]), entry)
-        return Lookup("miss", " ".join(passed_over[:3]))
+        return _choose(peers, problem, ideal_symbols(problem, card.sm_count) | dict(operands or {}))
+
+
+def _choose(peers: Sequence[Listing], problem: Problem, symbols: Symbols) -> Lookup:
+    m = problem.m
+    passed_over: list[str] = []
+    too_far: list[str] = []
+    unsafe: Entry | None = None
+
+    def found(entry: Entry, reason: str, measured: bool = False) -> Lookup:
+        reasons = " ".join([*passed_over[:_SHOWN_REASONS], reason])
+        return Lookup("exact" if entry.problem.m == m else "nearest", reasons, entry, measured)
+
+    for listing in sorted(peers, key=lambda peer: _precedence(peer, m)):
+        tuned_m, measured = listing.problem.m, _is_measured(listing, m)
+        is_near = max(tuned_m, m) <= MAX_M_RATIO * min(tuned_m, m)
+        if not (measured or is_near or (problem.is_packed and 0 < m < 2**32)):
+            too_far.append(f"M={tuned_m} is more than a factor of {MAX_M_RATIO} away.")
+        elif (entry := listing.open()).backend == "kernel" and (unmet := entry.kernel.plan.unmet(symbols)):
+            passed_over.append(f"The kernel for M={tuned_m} needs {unmet.describe(symbols)}.")
+        elif measured:
+            over = f" for M={describe_span(*listing.span)}" if listing.span else ""
+            return found(entry, f"It was tuned{over} on {listing.card}.", measured=True)
+        elif problem.is_packed:
+            return found(entry, f"By its tiles and waves, the kernel for M={tuned_m} should be the fastest.")
+        elif entry.backend == "cublaslt" or (safe := reach(entry))[0] <= m <= safe[1]:
+            return found(entry, f"M={tuned_m} is the nearest that fits.")
+        else:
+            passed_over.append(f"The kernel for M={tuned_m} should win only at M={describe_span(*safe)}.")
+            unsafe = unsafe or entry
+    if unsafe:
+        return found(replace(unsafe, backend="cublaslt"), "Tune this M, or a range that has it.")
+    return Lookup("miss", " ".join([*passed_over, *too_far][:_SHOWN_REASONS]))
+
+
+def _is_measured(listing: Listing, m: int) -> bool:
+    first_m, last_m = listing.span or (listing.problem.m,) * 2
+    return first_m <= m <= last_m
+
+
+def _precedence(listing: Listing, m: int) -> tuple[int, float, int, int]:
+    """A point at this M comes first, and then an interval that has it. The rest go by distance, or if the weight is
+    packed by the time that they should take. A tie goes to the larger M, and then to a point.
+    """
+    tuned_m, first_m = listing.problem.m, listing.span[0] if listing.span else 0
+    if _is_measured(listing, m):
+        return 0, 0, 0, first_m
+    if listing.problem.is_packed:
+        entry = listing.open()
+        return 1, entry.time_us * entry.tiling.growth(tuned_m, m), -tuned_m, first_m
+    return 1, abs(tuned_m - m), -tuned_m, first_m

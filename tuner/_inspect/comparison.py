@@ -23,7 +23,7 @@ class Change(NamedTuple):
     def ratio(self) -> float | None:
         """The new time divided by the old."""
         if self.old and self.new and self.verdict != "incomparable":
-            return self.new.best.timing.time_us / self.old.best.timing.time_us
+            return _ratio(self.old, self.new)
         return None
 
 
@@ -39,7 +39,14 @@ def compare(
 def _change(old: Result | None, new: Result | None, threshold: float) -> Change:
     if old is None or new is None:
         return Change("added" if new else "removed", old, new)
-    if old.protocol.l2 != new.protocol.l2:
+    if old.protocol.l2 != new.protocol.l2 or (ratio := _ratio(old, new)) is None:
         return Change("incomparable", old, new)
-    ratio = new.best.timing.time_us / old.best.timing.time_us
     return Change("regressed" if ratio > 1 + threshold else "improved" if ratio < 1 - threshold else "same", old, new)
+
+
+def _ratio(old: Result, new: Result) -> float | None:
+    """Where only one was timed behind another kernel, their back-to-back times are what compare."""
+    if old.protocol.interleaved == new.protocol.interleaved:
+        return new.best.timing.time_us / old.best.timing.time_us
+    before, after = (side.back_to_back_us(side.best.timing) for side in (old, new))
+    return after / before if before and after else None

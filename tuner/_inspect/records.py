@@ -24,6 +24,7 @@ def finalist_record(result: Result, finalist: Finalist) -> dict[str, Any]:
 
 def result_record(result: Result) -> dict[str, Any]:
     """Depends on the database alone, so the same database always gives the same record."""
+    low, high = result.speedup_bounds or (None, None)
     return {
         "gpu": result.gpu.name,
         "arch": result.gpu.arch,
@@ -41,6 +42,13 @@ def result_record(result: Result) -> dict[str, Any]:
         **vars(result.toolchain),
         "nvrtc_version": result.best.nvrtc_version,
         "template_hash": result.best.variant.template_hash,
+        "first_m": result.interval.first_m if result.interval else result.problem.m,
+        "last_m": result.interval.last_m if result.interval else result.problem.m,
+        "speedup_low": low,
+        "speedup_high": high,
+        "interleaved": result.protocol.interleaved,
+        "back_to_back_us": result.back_to_back_us(result.best.timing),
+        "cublaslt_back_to_back_us": result.baseline and result.back_to_back_us(result.baseline.timing),
     }
 
 

@@ -50,10 +50,13 @@ class Bench(typing.Protocol):
         """Verifies, then times in a short window. One far behind `best_us` may get only a rough time."""
 
     def check(self, entrant: Entrant) -> float:
-        """Verifies the very graph that `turn` times, and returns the relative error."""
+        """Verifies the very graphs that are timed, and returns the relative error."""
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         """Times under sustained load."""
+
+    def back_to_back_us(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> float:
+        """Times like `turn`, with nothing between the calls whatever the protocol."""
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
         """Times a kernel that only converts to the fp8 output. Its input stays in L2 if it fits, as after a product."""

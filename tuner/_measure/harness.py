@@ -26,6 +26,7 @@ Operands: TypeAlias = Mapping[str, int]
 # In every byte, a NaN of each floating type that no arithmetic produces.
 POISON = 0xFF
 _THREADS = 256
+_SPACER_BYTES = 4096
 _TALLY = struct.Struct("QQQddff")
 _ADDRESSES = ("a", "b", "c", "bias", "addend", "a_scale", "b_scale", "out_scale")
 _FUNCTIONS = ("identity", *dict.fromkeys(row.function for row in ACTIVATIONS.values()))
@@ -87,6 +88,11 @@ class Harness:
         self._max_blocks = 8 * gpu.sm_count
         self._totals = context.allocate(_TALLY.size)
         self._ends = context.allocate(4 * MAX_EXPERTS)
+        self._scratch = context.allocate(_SPACER_BYTES)
+
+    def spacer(self) -> None:
+        """Launches a small, ordinary kernel, like the norm or activation that a model runs between two products."""
+        self._fill("fill_bytes", self._scratch, _SPACER_BYTES, 0)
 
     def fill(self, problem: Problem, name: str, address: int, size_bytes: int, seed: int) -> None:
         """Gives the input of this name random values."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tuner._core.results import Protocol, Timing
 from tuner._measure.bench import Bench, Entrant, Fault, Turn
+from tuner._measure.stopping import StoppingRule, never
 
 _WARM_UP_TURNS = 3  # a rested card runs faster than it can keep up
 
@@ -19,6 +20,7 @@ class Placing(NamedTuple):
     entrant: Entrant
     timing: Timing
     error: float
+    rounds_us: Sequence[float]
 
 
 def summarise(turns: Sequence[Turn]) -> Timing:
@@ -40,6 +42,7 @@ def race(
     rng: random.Random,
     on_fault: Callable[[Entrant, Fault], None],
     on_round: Callable[[float], None],
+    stop: StoppingRule = never,
 ) -> list[Placing]:
     """Times the entrants in turns, and returns them fastest first.
 
@@ -65,11 +68,16 @@ def race(
     def take_turn(index: int) -> None:
         turns[index].append(bench.turn(entrants[index], protocol.settle_ms, protocol.measure_ms))
 
+    def rounds_us(index: int) -> list[float]:
+        return [turn.time_us for turn in turns[index]]
+
     each(list(turns), check)
     each(list(turns)[:1], warm_up)
     for done in range(protocol.rounds):
         on_round(done / protocol.rounds)
         each(rng.sample(list(turns), len(turns)), take_turn)
+        if stop([rounds_us(index) for index in turns]):
+            break
     each(list(turns), check)
-    placings = [Placing(entrants[index], summarise(taken), errors[index]) for index, taken in turns.items()]
+    placings = [Placing(entrants[index], summarise(turns[index]), errors[index], rounds_us(index)) for index in turns]
     return sorted(placings, key=lambda placing: placing.timing.time_us)

@@ -43,9 +43,12 @@ class RemoteBench:
         return error
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
-        limit_s = _LENIENCE * (self._time_limit_s + (settle_ms + measure_ms) / 1e3)
-        turn: Turn = self._call("turn", entrant, settle_ms, measure_ms, timeout_s=limit_s)
+        turn: Turn = self._timed("turn", entrant, settle_ms, measure_ms)
         return turn
+
+    def back_to_back_us(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> float:
+        time_us: float = self._timed("back_to_back_us", entrant, settle_ms, measure_ms)
+        return time_us
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
         time_us: float = self._call("conversion_us", settle_ms, measure_ms, timeout_s=_PREPARE_LIMIT_S)
@@ -55,6 +58,10 @@ class RemoteBench:
         if self._worker:
             self._worker.close()
         self._worker = self._setup = None
+
+    def _timed(self, method: str, entrant: Entrant, settle_ms: float, measure_ms: float) -> Any:
+        limit_s = _LENIENCE * (self._time_limit_s + (settle_ms + measure_ms) / 1e3)
+        return self._call(method, entrant, settle_ms, measure_ms, timeout_s=limit_s)
 
     def _prepared(self) -> tuple[Worker, Setup]:
         worker = self._worker = self._worker or self._spawn()

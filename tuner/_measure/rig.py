@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tuner import __version__
 from tuner._core.errors import TunerError, UnsupportedError
-from tuner._core.kernel import dense_symbols
+from tuner._core.kernel import Kernel, dense_symbols
 from tuner._core.problem import Problem
 from tuner._core.results import Pick, Protocol, Status, Toolchain
 from tuner._gpu import context, cublaslt, device, nvml
@@ -46,8 +46,11 @@ def _blaming_the_entrant() -> Iterator[None]:
 
 @dataclass
 class _Racer:
+    """`loop` follows the protocol, and `back_to_back` never has a kernel between its calls."""
+
     runner: Runner
     loop: Loop
+    back_to_back: Loop
     call_us: float
 
 
@@ -62,7 +65,8 @@ class Rig:
         device.require_driver_for(nvrtc.version())
         self._stream = context.Stream()
         self._harness = Harness(cubin.result(), self._gpu, self._stream)
-        self._stopwatch = Stopwatch(self._stream, nvml.Telemetry(device.pci_bus_id(device_index)))
+        telemetry = nvml.Telemetry(device.pci_bus_id(device_index))
+        self._stopwatch = Stopwatch(self._stream, telemetry, self._harness.spacer)
         driver_version = nvml.driver_version() or f"CUDA {device.cuda_version()}"
         self._toolchain = Toolchain(driver_version, nvrtc.version(), cublaslt_version.result(), __version__)
         self._owned = contextlib.ExitStack()
@@ -73,6 +77,8 @@ class Rig:
         self._racers.clear()
         self._arena = Arena(problem, protocol, self._harness, self._stream)
         self._owned.callback(self._arena.close)
+        self._interleaved = protocol.interleaved
+        self._stopwatch.calibrate()
         self._symbols = dense_symbols(problem, self._gpu.sm_count) | dict(self._arena.sets[0])
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
@@ -84,16 +90,21 @@ class Rig:
                 call_us = min(call_us, self._stopwatch.once(runner, arena.sets[0]))
             if is_hopeless(call_us, best_us):
                 return Screening(call_us, error, cut_short=True)
-            loop = self._stopwatch.capture(runner, arena.sets, screening_calls(call_us, arena.set_bytes))
+            calls = screening_calls(call_us, arena.set_bytes)
+            loop = self._stopwatch.capture(runner, arena.sets, calls, self._interleaved)
             with contextlib.closing(loop.graph):
                 arena.poison_output()
                 time_us = self._stopwatch.briefly(loop, call_us)
-            runner.verify(arena)  # overlapping calls can expose a race that one call hides
+            runner.verify(arena)
         return Screening(time_us, error)
 
     def check(self, entrant: Entrant) -> float:
         with _blaming_the_entrant():
             racer, arena = self._racer(entrant), self._arena_of(entrant)
+            if isinstance(entrant, Kernel):  # calls that overlap can expose a race that others hide
+                arena.poison_output()
+                self._stream.replay(racer.back_to_back.graph)
+                racer.runner.verify(arena)
             arena.poison_output()
             self._stream.replay(racer.loop.graph)
             return racer.runner.verify(arena)
@@ -104,6 +115,11 @@ class Rig:
             turn = self._stopwatch.sustained(racer.loop, racer.call_us, settle_ms, measure_ms)
         racer.call_us = turn.time_us
         return turn
+
+    def back_to_back_us(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> float:
+        with _blaming_the_entrant():
+            racer = self._racer(entrant)
+            return self._stopwatch.sustained(racer.back_to_back, racer.call_us, settle_ms, measure_ms).time_us
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
         with _blaming_the_entrant():
@@ -150,7 +166,11 @@ class Rig:
         if key not in self._racers:
             call_us, arena = self.screen(entrant).time_us, self._arena_of(entrant)
             runner = self._owned.enter_context(contextlib.closing(self._runner(entrant)))
-            loop = self._stopwatch.capture(runner, arena.sets, race_calls(call_us, len(arena.sets)))
+            calls = race_calls(call_us, len(arena.sets))
+            loop, back_to_back = (
+                self._stopwatch.capture(runner, arena.sets, calls, x) for x in (self._interleaved, False)
+            )
             self._owned.callback(loop.graph.close)
-            self._racers[key] = _Racer(runner, loop, call_us)
+            self._owned.callback(back_to_back.graph.close)
+            self._racers[key] = _Racer(runner, loop, back_to_back, call_us)
         return self._racers[key]

@@ -1,9 +1,9 @@
-"""Times CUDA graphs of back-to-back calls with events."""
+"""Times CUDA graphs of calls with events."""
 
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tuner._core.hardware import ceil_div
@@ -24,11 +24,21 @@ _MAX_RACE_CALLS = 512
 # A lone call's time includes its launch, and catches the clock anywhere in a swing of up to a quarter.
 _LAUNCH_US = 100
 _HOPELESS = 1.5
+_SPACER_CALLS = 256
+_LEAST_OWN_SHARE = 0.1
 
 
 class Loop(NamedTuple):
+    """`spacer_us` is what the kernel between two calls takes in a graph by itself, or 0 if there is none."""
+
     graph: Graph
     calls: int
+    spacer_us: float = 0
+
+    def call_us(self, replay_us: float) -> float:
+        """Returns what one call adds to a graph of the spacers alone."""
+        both_us = replay_us / self.calls
+        return max(both_us - self.spacer_us, _LEAST_OWN_SHARE * both_us)
 
 
 def is_hopeless(lone_call_us: float, best_us: float) -> bool:
@@ -45,16 +55,31 @@ def race_calls(call_us: float, sets: int) -> int:
 
 
 class Stopwatch:
-    def __init__(self, stream: Stream, telemetry: Telemetry) -> None:
-        self._stream, self._telemetry = stream, telemetry
+    def __init__(self, stream: Stream, telemetry: Telemetry, spacer: Callable[[], None]) -> None:
+        self._stream, self._telemetry, self._spacer = stream, telemetry, spacer
         self._events = [Event() for _ in range(_SCREEN_REPLAYS + 1)]
+        self._spacers: Loop | None = None
+        self._spacer_us = math.inf
 
-    def capture(self, runner: Launcher, sets: Sequence[Operands], calls: int) -> Loop:
+    def calibrate(self) -> None:
+        """Times the spacer. The least so far counts, since an idle card starts at a low clock."""
+
+        def enqueue() -> None:
+            for _ in range(_SPACER_CALLS):
+                self._spacer()
+
+        self._spacer()  # the first launch loads the function
+        self._spacers = self._spacers or Loop(self._stream.capture(enqueue), _SPACER_CALLS)
+        self._spacer_us = min(self._spacer_us, self.briefly(self._spacers, 0))
+
+    def capture(self, runner: Launcher, sets: Sequence[Operands], calls: int, interleaved: bool = False) -> Loop:
         def enqueue() -> None:
             for call in range(calls):
                 runner.enqueue(sets[call % len(sets)])
+                if interleaved:
+                    self._spacer()
 
-        return Loop(self._stream.capture(enqueue), calls)
+        return Loop(self._stream.capture(enqueue), calls, self._spacer_us if interleaved else 0)
 
     def once(self, runner: Launcher, operands: Operands) -> float:
         """One plain call. The time includes the launch, so it is only a rough one."""
@@ -74,10 +99,11 @@ class Stopwatch:
             self._stream.replay(loop.graph)
             self._stream.record(event)
         events[-1].wait()
-        return statistics.median(end.us_since(start) for start, end in itertools.pairwise(events)) / loop.calls
+        return loop.call_us(statistics.median(end.us_since(start) for start, end in itertools.pairwise(events)))
 
     def sustained(self, loop: Loop, call_us: float, settle_ms: float, measure_ms: float) -> Turn:
-        settling, measured = (math.ceil(1e3 * ms / (call_us * loop.calls)) for ms in (settle_ms, measure_ms))
+        replay_us = (call_us + loop.spacer_us) * loop.calls
+        settling, measured = (math.ceil(1e3 * ms / replay_us) for ms in (settle_ms, measure_ms))
         start, end = self._events[:2]
         self._stream.replay(loop.graph, settling)
         self._stream.record(start)
@@ -86,4 +112,4 @@ class Stopwatch:
         start.wait()
         clock_mhz, throttle_reasons = self._telemetry.sample()
         end.wait()
-        return Turn(end.us_since(start) / (measured * loop.calls), clock_mhz, throttle_reasons)
+        return Turn(loop.call_us(end.us_since(start) / measured), clock_mhz, throttle_reasons)

@@ -27,6 +27,7 @@ def merge(target: Database, source: Database, origin: str) -> Merged:
     with transaction(target):
         copier = _Copier(target, source, origin)
         trials = [copier.copy_run(run) for run in list(source.query("SELECT * FROM runs ORDER BY id"))]
+        copier.copy_intervals()
         copier.copy_disqualifications()
         copier.copy_evidence()
         copied = [count for count in trials if count is not None]
@@ -71,6 +72,13 @@ class _Copier:
         for row in self._source.query("SELECT * FROM baselines WHERE run_id = ?", [run["id"]]):
             self._insert("baselines", {**row, "run_id": own})
         return added
+
+    def copy_intervals(self) -> None:
+        """Two copies of a range may have been finished apart, and then the target's intervals stay."""
+        finished = {range_id for (range_id,) in self._target.execute("SELECT DISTINCT range_id FROM intervals")}
+        for row in self._source.query("SELECT * FROM intervals JOIN finalists ON finalists.id = finalist_id"):
+            if (range_id := self._runs[row["range_id"]]) not in finished:
+                self._insert("intervals", {**row, "range_id": range_id, "finalist_id": self._finalist(row)})
 
     def copy_disqualifications(self) -> None:
         """A kernel that failed on a problem, as either database knows, wins it in neither."""

@@ -3,8 +3,8 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from sqlite_utils import Database
@@ -14,8 +14,9 @@ from tuner._core.entry import Entry, Listing
 from tuner._core.hardware import Gpu
 from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
-from tuner._core.results import Protocol, Result, SearchSummary, Status, Trial
+from tuner._core.results import Interval, Result, SearchSummary, Status, Trial
 from tuner._store import rows
+from tuner._store.intervals import standing_intervals
 from tuner._store.rows import HARMLESS, LISTED, Row
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
@@ -26,22 +27,19 @@ SELECT finalists.*, digest, family, config, template_hash, nvrtc_version, regist
 FROM finalists JOIN kernels ON kernels.id = kernel_id
 """
 
-Selector: TypeAlias = Callable[[Gpu, Problem], bool]
+# Whether a GPU and a problem are wanted at any M from the number given up to the problem's own.
+Selector: TypeAlias = Callable[[Gpu, Problem, int], bool]
 
 
-def _everything(gpu: Gpu, problem: Problem) -> bool:
+def everything(gpu: Gpu, problem: Problem, first_m: int) -> bool:
     return True
 
 
-@functools.lru_cache
-def _protocol(text: str) -> Protocol:
-    return Protocol(**json.loads(text))
-
-
 class Headline(NamedTuple):
-    """Enough of a winner to filter and sort by, and much quicker to read."""
+    """Enough of a winner or an interval to filter and sort by, and much quicker to read."""
 
-    ids: tuple[int, int]
+    finalist_id: int
+    interval: Interval | None
     gpu: Gpu
     problem: Problem
     family: str
@@ -74,7 +72,7 @@ class Reader:
     def gpus(self) -> list[Gpu]:
         return [rows.gpu(row) for row in self._rows("SELECT * FROM gpus ORDER BY name, sm_count")]
 
-    def keys(self, selects: Selector = _everything) -> dict[tuple[int, int], tuple[Gpu, Problem]]:
+    def keys(self, selects: Selector = everything) -> dict[tuple[int, int], tuple[Gpu, Problem]]:
         """Returns each GPU and problem that has a run, by their ids, in the order in which they are listed."""
         gpus = {row["id"]: rows.gpu(row) for row in self._rows("SELECT * FROM gpus")}
         query = """
@@ -84,66 +82,92 @@ class Reader:
             experts, weights, group_size, zero_points, n, k, m
         """
         keys = {(row["gpu_id"], row["id"]): (gpus[row["gpu_id"]], rows.problem(row)) for row in self._rows(query)}
-        return {ids: key for ids, key in keys.items() if selects(*key)}
+        return {ids: key for ids, key in keys.items() if selects(*key, key[1].m)}
 
-    def headlines(self, selects: Selector = _everything) -> list[Headline]:
-        query = """
-        SELECT winners.gpu_id, winners.problem_id, family, digest, finalists.time_us, baselines.time_us, finished_at
-        FROM winners JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
-        JOIN runs ON runs.id = finalists.run_id LEFT JOIN baselines ON baselines.run_id = runs.id
+    def headlines(self, selects: Selector = everything) -> list[Headline]:
+        """Returns the selected winners and standing intervals."""
+        holders: dict[tuple[int, int], list[tuple[int, Interval | None]]] = {
+            (gpu_id, problem_id): [(finalist_id, None)]
+            for gpu_id, problem_id, finalist_id in self._db.execute(
+                "SELECT gpu_id, problem_id, finalist_id FROM winners"
+            )
+        }
+        for stored in standing_intervals(self._db):
+            holders.setdefault(stored.ids, []).append((stored.finalist_id, stored.interval))
+        query = f"""
+        SELECT finalists.id, family, digest, finalists.time_us, baselines.time_us, finished_at
+        FROM finalists JOIN kernels ON kernels.id = kernel_id JOIN runs ON runs.id = finalists.run_id
+        LEFT JOIN baselines ON baselines.run_id = runs.id WHERE finalists.id IN {LISTED}
         """
-        found = {row[:2]: row[2:] for row in self._db.execute(query)}
-        return [Headline(ids, *key, *found[ids]) for ids, key in self.keys(selects).items() if ids in found]
+        finalist_ids = rows.to_json([finalist_id for held in holders.values() for finalist_id, _ in held])
+        figures = {row[0]: row[1:] for row in self._db.execute(query, [finalist_ids])}
+        return [
+            Headline(finalist_id, interval, gpu, problem, *figures[finalist_id])
+            for ids, (gpu, problem) in self.keys().items()
+            for finalist_id, interval in holders.get(ids, ())
+            if (
+                selects(gpu, replace(problem, m=interval.last_m), interval.first_m)
+                if interval
+                else selects(gpu, problem, problem.m)
+            )
+        ]
 
-    def winners(self, selects: Selector = _everything, *, searches: bool = True) -> list[Result]:
-        """Returns the selected winners.
+    def winners(self, selects: Selector = everything, *, searches: bool = True) -> list[Result]:
+        """Returns the selected winners of single shapes.
 
         Without `searches` it is much quicker, and says nothing of trials or runners-up.
         """
-        return self._winners(self.keys(selects), searches)
+        return self.results_of([line for line in self.headlines(selects) if not line.interval], searches=searches)
 
     def listings(self, problems: Iterable[Problem]) -> list[Listing]:
-        """The winners with the N and K of one of `problems`. Each is read only when it is opened."""
+        """The winners and intervals with the N and K of one of `problems`. Each is read only when it is opened."""
         query = f"""
         SELECT gpu_id, finalist_id, problems.* FROM winners JOIN problems ON problems.id = problem_id
         WHERE n || 'x' || k IN {LISTED}
         """
-        sizes = rows.to_json([f"{problem.n}x{problem.k}" for problem in problems])
+        sizes = {f"{problem.n}x{problem.k}" for problem in problems}
         cards = {row["id"]: Card.of(rows.gpu(row)) for row in self._rows("SELECT * FROM gpus")}
 
-        def entry(finalist_id: int) -> Entry:
-            result = self._result(finalist_id)
-            return Entry.of(result, self.kernel(result.best.digest))
+        def listing(gpu_id: int, problem: Problem, finalist_id: int, interval: Interval | None = None) -> Listing:
+            @functools.cache
+            def entry() -> Entry:
+                result = replace(self._result(finalist_id, searches=False), interval=interval)
+                return Entry.of(result, self.kernel(result.best.digest))
 
-        return [
-            Listing(cards[row["gpu_id"]], rows.problem(row), functools.partial(entry, row["finalist_id"]))
-            for row in self._rows(query, sizes)
+            return Listing(cards[gpu_id], problem, entry, (interval.first_m, interval.last_m) if interval else None)
+
+        points = self._rows(query, rows.to_json(list(sizes)))
+        return [listing(row["gpu_id"], rows.problem(row), row["finalist_id"]) for row in points] + [
+            listing(stored.ids[0], stored.problem, stored.finalist_id, stored.interval)
+            for stored in standing_intervals(self._db)
+            if f"{stored.problem.n}x{stored.problem.k}" in sizes
         ]
 
     def tuned_cards(self) -> list[Card]:
-        query = "SELECT * FROM gpus WHERE EXISTS (SELECT 1 FROM winners WHERE gpu_id = gpus.id)"
+        query = """
+        SELECT * FROM gpus WHERE EXISTS (SELECT 1 FROM winners WHERE gpu_id = gpus.id)
+            OR id IN (SELECT gpu_id FROM intervals JOIN runs ON runs.id = range_id)
+        """
         return [Card.of(rows.gpu(row)) for row in self._rows(query)]
 
-    def winners_of(self, headlines: Iterable[Headline]) -> list[Result]:
-        """Returns the winners of these headlines in the same order, without their searches."""
-        return self._winners({line.ids: (line.gpu, line.problem) for line in headlines}, searches=False)
-
-    def _winners(self, keys: Mapping[tuple[int, int], tuple[Gpu, Problem]], searches: bool) -> list[Result]:
-        query = f"{_FINALISTS} JOIN winners ON finalist_id = finalists.id WHERE problem_id IN {LISTED}"
-        found = self._rows(query, rows.to_json([problem_id for _, problem_id in keys]))
-        run_ids = rows.to_json([row["run_id"] for row in found])
+    def results_of(self, headlines: Sequence[Headline], *, searches: bool = False) -> list[Result]:
+        """Returns the results of these headlines, in the same order."""
+        finalist_ids = rows.to_json([line.finalist_id for line in headlines])
+        found = {row["id"]: row for row in self._rows(f"{_FINALISTS} WHERE finalists.id IN {LISTED}", finalist_ids)}
+        run_ids = rows.to_json([row["run_id"] for row in found.values()])
         runs = {row["id"]: row for row in self._rows(f"SELECT * FROM runs WHERE id IN {LISTED}", run_ids)}
         baselines = {
             row["run_id"]: row for row in self._rows(f"SELECT * FROM baselines WHERE run_id IN {LISTED}", run_ids)
         }
-        best = {(runs[row["run_id"]]["gpu_id"], runs[row["run_id"]]["problem_id"]): row for row in found}
-        return [
-            self._assemble(key, row, runs[row["run_id"]], baselines.get(row["run_id"]), searches)
-            for ids, key in keys.items()
-            if (row := best.get(ids))
-        ]
 
-    def trial_logs(self, selects: Selector = _everything) -> list[TrialLog]:
+        def result(line: Headline) -> Result:
+            best = found[line.finalist_id]
+            run, baseline = runs[best["run_id"]], baselines.get(best["run_id"])
+            return self._assemble((line.gpu, line.problem), best, run, baseline, searches, line.interval)
+
+        return list(map(result, headlines))
+
+    def trial_logs(self, selects: Selector = everything) -> list[TrialLog]:
         logs = []
         for ids, key in self.keys(selects).items():
             runs = self._rows("SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? ORDER BY id", *ids)
@@ -156,9 +180,6 @@ class Reader:
     def winner(self, gpu: Gpu, problem: Problem) -> Result | None:
         found = self._rows("SELECT * FROM winners WHERE gpu_id = ? AND problem_id = ?", *self._key(gpu, problem))
         return self._result(found[0]["finalist_id"]) if found else None
-
-    def is_tuned_anywhere(self, problem: Problem) -> bool:
-        return any(listing.problem == problem for listing in self.listings([problem]))
 
     def answer(self, gpu: Gpu, problem: Problem, scope: Scope) -> Result | None:
         """What a finished search of this scope found. For a plain one that is the winner, whoever found it."""
@@ -208,12 +229,12 @@ class Reader:
         return self._rows(f"SELECT * FROM {table} WHERE id = ?", row_id)[0]
 
     def _key(self, gpu: Gpu, problem: Problem) -> list[int | None]:
-        ids = []
-        for table, columns in (("gpus", rows.gpu_key(gpu)), ("problems", asdict(problem))):
-            where = " AND ".join(f"{name} = ?" for name in columns)
-            found = self._rows(f"SELECT id FROM {table} WHERE {where}", *columns.values())
-            ids.append(found[0]["id"] if found else None)
-        return ids
+        return [self._id_of("gpus", rows.gpu_key(gpu)), self._id_of("problems", asdict(problem))]
+
+    def _id_of(self, table: str, columns: Row) -> int | None:
+        where = " AND ".join(f"{name} = ?" for name in columns)
+        found = self._rows(f"SELECT id FROM {table} WHERE {where}", *columns.values())
+        return found[0]["id"] if found else None
 
     def _runs(self, gpu: Gpu, problem: Problem, scope: Scope) -> list[Row]:
         query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? ORDER BY id"
@@ -228,15 +249,21 @@ class Reader:
     def _finalists(self, run_id: int) -> list[Row]:
         return self._rows(f"{_FINALISTS} WHERE run_id = ? AND in_scope ORDER BY time_us, finalists.id", run_id)
 
-    def _result(self, finalist_id: int) -> Result:
+    def _result(self, finalist_id: int, *, searches: bool = True) -> Result:
         best = self._rows(f"{_FINALISTS} WHERE finalists.id = ?", finalist_id)[0]
         run = self._row("runs", best["run_id"])
         baselines = self._rows("SELECT * FROM baselines WHERE run_id = ?", run["id"])
         key = rows.gpu(self._row("gpus", run["gpu_id"])), rows.problem(self._row("problems", run["problem_id"]))
-        return self._assemble(key, best, run, baselines[0] if baselines else None)
+        return self._assemble(key, best, run, baselines[0] if baselines else None, searches)
 
     def _assemble(
-        self, key: tuple[Gpu, Problem], best: Row, run: Row, baseline: Row | None, searches: bool = True
+        self,
+        key: tuple[Gpu, Problem],
+        best: Row,
+        run: Row,
+        baseline: Row | None,
+        searches: bool,
+        interval: Interval | None = None,
     ) -> Result:
         search_id = run["search_id"] or run["id"]
         return Result(
@@ -244,13 +271,14 @@ class Reader:
             best=rows.finalist(best),
             baseline=rows.baseline(baseline) if baseline else None,
             toolchain=rows.toolchain(run),
-            protocol=_protocol(run["protocol"]),
+            protocol=rows.protocol(run["protocol"]),
             operand_sets=run["operand_sets"],
             measured_at=run["finished_at"],
             run_id=run["id"],
             search=self._summary(self._row("runs", search_id), best["digest"])
             if searches
             else SearchSummary(search_id, {}, {}, ()),
+            interval=interval,
         )
 
     def _summary(self, search: Row, best_digest: str) -> SearchSummary:

@@ -12,7 +12,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.kernel import Kernel, Resources, Variant
 from tuner._core.plan import Plan
 from tuner._core.problem import Problem
-from tuner._core.results import Baseline, Finalist, Pick, Status, Timing, Toolchain, Trial
+from tuner._core.results import Baseline, Finalist, Interval, Pick, Protocol, Status, Timing, Toolchain, Trial
 from tuner._core.summation import Summation
 
 Row: TypeAlias = Mapping[str, Any]
@@ -21,6 +21,8 @@ Row: TypeAlias = Mapping[str, Any]
 LISTED = "(SELECT value FROM json_each(?))"
 # The statuses of trials that did not misbehave on the GPU.
 HARMLESS = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
+# The key that marks the scope of a range's run and of its races, so that neither answers for a single shape.
+RANGE = "range"
 # SQLite gives these back as integers.
 _STORED_FLAGS = [field.name for field in fields(Problem) if field.type is bool]
 
@@ -62,6 +64,12 @@ def toolchain(row: Row) -> Toolchain:
     return Toolchain(**columns(Toolchain, row))
 
 
+@functools.lru_cache
+def protocol(text: str) -> Protocol:
+    """A run that does not say whether it was interleaved is from before any was."""
+    return Protocol(**{"interleaved": False, **json.loads(text)})
+
+
 def variant_row(variant: Variant) -> dict[str, Any]:
     return {"family": variant.family, "config": to_json(variant.config), "template_hash": variant.template_hash}
 
@@ -90,7 +98,7 @@ def timing_row(timing: Timing) -> dict[str, Any]:
 
 
 def timing(row: Row) -> Timing:
-    return Timing(row["time_us"], row["spread"], row["sm_clock_mhz"], tuple(json.loads(row["throttle_reasons"])))
+    return Timing(**columns(Timing, {**row, "throttle_reasons": tuple(json.loads(row["throttle_reasons"]))}))
 
 
 def baseline_row(baseline: Baseline) -> dict[str, Any]:
@@ -100,13 +108,21 @@ def baseline_row(baseline: Baseline) -> dict[str, Any]:
     return {**chosen, **timing_row(baseline.timing), "conversion_us": baseline.conversion_us}
 
 
+def pick(row: Row) -> Pick:
+    return Pick(row["heuristic_rank"], row["algorithm"], row["workspace_bytes"], bool(row["separate_pass"]))
+
+
 def baseline(row: Row) -> Baseline:
-    pick = Pick(row["heuristic_rank"], row["algorithm"], row["workspace_bytes"], bool(row["separate_pass"]))
-    return Baseline(pick, timing(row), row["conversion_us"])
+    return Baseline(pick(row), timing(row), row["conversion_us"])
+
+
+def interval(row: Row) -> Interval:
+    return Interval(row["first_m"], row["last_m"], row["backend"])
 
 
 def finalist(row: Row) -> Finalist:
-    return Finalist(variant(row), resources(row), row["nvrtc_version"], row["digest"], timing(row), row["error"])
+    figures = timing(row), row["error"], row["margin"]
+    return Finalist(variant(row), resources(row), row["nvrtc_version"], row["digest"], *figures)
 
 
 def kernel_row(kernel: Kernel) -> dict[str, Any]:

@@ -276,3 +276,31 @@ DROP TABLE dense;
 """)
     for schema in views.values():
         db.execute(schema.replace("epilogue, batch,", "epilogue, batch, weights, group_size, zero_points, experts,"))
+
+
+@MIGRATIONS(name="007_ranges")
+def _ranges(db: Database) -> None:
+    """A range is a run at its last M. Each of its races is a run whose `search_id` is that one."""
+    db.executescript("""
+ALTER TABLE runs ADD COLUMN first_m INTEGER /* set if the run tunes a range, which ends at its problem's M */;
+ALTER TABLE finalists ADD COLUMN margin REAL /* half the 90% interval of the logarithm of its speed-up */;
+ALTER TABLE finalists ADD COLUMN back_to_back_us REAL /* with no other kernel between its calls */;
+ALTER TABLE baselines ADD COLUMN back_to_back_us REAL;
+CREATE INDEX runs_by_search ON runs (search_id);
+CREATE TABLE intervals (
+    range_id INTEGER NOT NULL REFERENCES runs (id),
+    first_m INTEGER NOT NULL,
+    last_m INTEGER NOT NULL,
+    backend TEXT NOT NULL, -- kernel or cublaslt
+    finalist_id INTEGER NOT NULL REFERENCES finalists (id), -- its kernel, and its figures at one M
+    PRIMARY KEY (range_id, first_m)
+);
+CREATE VIEW interval_log AS -- one row for each interval of each finished range, superseded ones included
+SELECT gpu, intervals.first_m || '..' || last_m || 'x' || n || 'x' || k AS shape, dtype, layout, out_dtype, acc_dtype,
+    scaling, epilogue, batch, weights, group_size, zero_points, experts, backend, family,
+    round(finalists.time_us, 2) AS time_us, round(baselines.time_us, 2) AS cublaslt_us,
+    round(baselines.time_us / finalists.time_us, 3) AS speedup, config, range_id, run_id, intervals.first_m, last_m,
+    m, n, k
+FROM intervals JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
+JOIN run_log USING (run_id) LEFT JOIN baselines USING (run_id);
+""")

@@ -1,7 +1,8 @@
 """Finds the runs that no answer needs any more, and deletes them."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlite_utils import Database
@@ -10,6 +11,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
 from tuner._store import rows
 from tuner._store.connection import transaction
+from tuner._store.intervals import standing_intervals
 from tuner._store.reader import Reader, Selector
 from tuner._store.rows import HARMLESS, LISTED, Row
 
@@ -18,27 +20,35 @@ SELECT id, gpu_id, problem_id, scope, search_id, finished_at,
     EXISTS (SELECT 1 FROM finalists WHERE run_id = runs.id AND +id IN (SELECT finalist_id FROM winners)) AS has_winner,
     id IN (SELECT run_id FROM trials WHERE status NOT IN (?, ?, ?)) AS has_failures,
     finished_at IS NULL AND julianday('now') - julianday(started_at) - search_s / 86400 < ? AS may_be_live
-FROM runs ORDER BY gpu_id, problem_id, id
+FROM runs WHERE json_extract(scope, ?) IS NULL ORDER BY gpu_id, problem_id, id
+"""
+_RANGES = """
+SELECT id, gpu_id, problem_id, first_m, scope, finished_at,
+    finished_at IS NULL AND julianday('now') - julianday(
+        (SELECT max(started_at) FROM runs AS race WHERE race.search_id = runs.id OR race.id = runs.id)
+    ) < ? AS may_be_live
+FROM runs WHERE first_m IS NOT NULL ORDER BY id
 """
 # A search stores its elapsed time every second. An unfinished run that has been silent for this long has died.
 _SILENT_DAYS = 1
 
 
 class Surplus(NamedTuple):
-    """What would go of one problem on one GPU."""
+    """What would go of one problem, or with `first_m` of one range, on one GPU."""
 
     gpu: Gpu
     problem: Problem
     run_ids: Sequence[int]
     trials: int
     winner: bool
+    first_m: int | None = None
 
 
 def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
     """Finds the selected problems' superseded runs, or `everything`. A run that may still be going is kept."""
     keys, trials = Reader(db).keys(selects), dict(db.execute("SELECT run_id, count(*) FROM trials GROUP BY run_id"))
     found = []
-    every_run = db.query(_RUNS, [*HARMLESS, _SILENT_DAYS])
+    every_run = db.query(_RUNS, [*HARMLESS, _SILENT_DAYS, f"$.{rows.RANGE}"])
     for ids, group in itertools.groupby(every_run, lambda run: (run["gpu_id"], run["problem_id"])):
         if ids not in keys:
             continue
@@ -48,7 +58,26 @@ def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -
         if spare := [run for run in runs if run["id"] not in needed]:
             counts = sum(trials.get(run["id"], 0) for run in spare), any(run["has_winner"] for run in spare)
             found.append(Surplus(*keys[ids], [run["id"] for run in spare], *counts))
-    return found
+    return found + list(_surplus_ranges(db, selects, trials, everything))
+
+
+def _surplus_ranges(db: Database, selects: Selector, trials: Mapping[int, int], everything: bool) -> Iterator[Surplus]:
+    """A range goes whole, once no interval of it stands and it is not the latest of its Ms and scope."""
+    if not (ranges := list(db.query(_RANGES, [_SILENT_DAYS]))):
+        return
+    keys, standing = Reader(db).keys(), {stored.range_id for stored in standing_intervals(db)}
+    same = operator.itemgetter("gpu_id", "problem_id", "first_m", "scope")
+    latest = {(same(run), bool(run["finished_at"])): run["id"] for run in ranges}.values()
+    needed = set() if everything else {*standing, *latest}
+    for run in ranges:
+        key = keys[run["gpu_id"], run["problem_id"]]
+        if selects(*key, run["first_m"]) and run["id"] not in needed and not run["may_be_live"]:
+            run_ids = [
+                run["id"],
+                *(row[0] for row in db.execute("SELECT id FROM runs WHERE search_id = ?", [run["id"]])),
+            ]
+            count = sum(trials.get(run_id, 0) for run_id in run_ids)
+            yield Surplus(*key, run_ids, count, run["id"] in standing, run["first_m"])
 
 
 def remove_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:
@@ -96,6 +125,7 @@ def _with_their_searches(wanted: Sequence[Row], runs: Sequence[Row]) -> set[int]
 def _delete(db: Database, run_ids: Collection[int]) -> None:
     values = [rows.to_json(list(run_ids))]
     db.execute(f"DELETE FROM winners WHERE finalist_id IN (SELECT id FROM finalists WHERE run_id IN {LISTED})", values)
+    db.execute(f"DELETE FROM intervals WHERE range_id IN {LISTED}", values)
     for table in ("trials", "finalists", "baselines"):
         db.execute(f"DELETE FROM {table} WHERE run_id IN {LISTED}", values)
     db.execute(f"DELETE FROM runs WHERE id IN {LISTED}", values)

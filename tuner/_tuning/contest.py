@@ -11,7 +11,7 @@ from tuner._core.results import Pick
 from tuner._kernels.builder import compile_threads
 from tuner._measure.bench import Bench, Setup
 from tuner._store.writer import Run
-from tuner._tuning.finals import Finals
+from tuner._tuning.finals import Finals, final_protocol
 from tuner._tuning.journal import Journal
 from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import nothing_survived
@@ -27,7 +27,9 @@ def prepare(bench: Bench, problem: Problem, options: Options, call_us: float) ->
 def make_run(
     gpu: Gpu, problem: Problem, recipe: Recipe, setup: Setup, pruned: Mapping[str, int], search_id: int | None = None
 ) -> Run:
-    conditions = setup.toolchain, recipe.options.protocol, setup.operand_sets
+    """A run has the protocol of the race whose times it stores: a search its final's, and a timing the full one."""
+    protocol = recipe.options.protocol.suited_to(problem)
+    conditions = setup.toolchain, protocol if search_id else final_protocol(protocol), setup.operand_sets
     return Run(gpu, problem, recipe.scope, recipe.options.seed, *conditions, pruned, search_id)
 
 
@@ -51,7 +53,7 @@ class Contest:
         budget_s: float | None = None,
         before_races: Callable[[], None] = lambda: None,
     ) -> list[Pick]:
-        """`budget_s` replaces the recipe's. Returns the picks of cuBLASLt's that reached the final."""
+        """`budget_s` replaces the recipe's. Returns the best of cuBLASLt's picks, if it has one."""
         prior, options, search = self._prior, self._recipe.options, self._search
         problem = prior.problem
         finals = Finals(bench, journal, problem, options, random.Random(options.seed), listener)
@@ -67,9 +69,12 @@ class Contest:
         before_races()
         kernels = finals.best_kernels(challengers)
         standings, baseline = finals.final([*kernels, *filter(None, [prior.previous])], picks, prior.incumbent)
-        if not any(standing.in_scope for standing in standings):
-            raise NoKernelError(
-                f"Every finalist for {problem} failed under sustained load. Run again to try the next best."
-            )
-        journal.finish(standings, baseline)
-        return picks
+        picks = [baseline.pick] if baseline else []
+        while winner := next((standing for standing in standings if standing.in_scope), None):
+            if confirmation := finals.confirm(winner.kernel, picks):
+                journal.finish(standings, baseline, confirmation)
+                return picks
+            standings.remove(winner)
+        raise NoKernelError(
+            f"Every finalist for {problem} failed under sustained load. Run again to try the next best."
+        )

@@ -1,9 +1,10 @@
 """What to search, and for how long."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +76,11 @@ class Recipe:
             "l2": options.protocol.l2 != "cold" and options.protocol.l2,
         }
         self.scope = {name: value for name, value in restrictions.items() if value}
+
+    def with_trials(self, trials: int) -> "Recipe":
+        changed = copy.copy(self)
+        changed.options = replace(self.options, trials=trials)
+        return changed
 
     def builder(self, gpu: Gpu) -> Builder:
         return Builder(self.templates, Target(gpu, self.options.max_registers, self.options.max_shared_bytes))

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
-from tuner._core.problem import Problem
+from tuner._core.ranges import Task
 from tuner._core.results import Trial
 
-Phase: TypeAlias = Literal["pruning", "compiling", "baseline", "searching", "heats", "final"]
+Phase: TypeAlias = Literal["pruning", "compiling", "baseline", "searching", "heats", "final", "confirming", "sampling"]
 
 
 class Progress(NamedTuple):
     """`fraction` is of the phase. The counts and `best` are set while compiling or searching."""
 
-    problem: Problem
+    problem: Task
     phase: Phase
     fraction: float = 0.0
     trials: int = 0

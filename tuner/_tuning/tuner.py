@@ -12,6 +12,7 @@ from sqlite_utils import Database
 
 from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
+from tuner._core.ranges import Range, RangeResult, Task, largest
 from tuner._core.results import Pick, Result
 from tuner._core.support import require_supported
 from tuner._gpu import device
@@ -20,14 +21,16 @@ from tuner._measure.arena import require_room
 from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
+from tuner._store.ranges import RangeReader
 from tuner._store.reader import Reader
-from tuner._store.writer import Writer
 from tuner._tuning.contest import Contest, make_run, prepare
 from tuner._tuning.finals import Finals
-from tuner._tuning.journal import StoredJournal
+from tuner._tuning.journal import StoredJournal, StoredRangeJournal
 from tuner._tuning.options import Recipe
 from tuner._tuning.prior import PriorResults, read_prior_results
 from tuner._tuning.progress import Listener, Progress
+from tuner._tuning.ranges.prior import read_range_prior
+from tuner._tuning.ranges.sweep import Sweep
 
 
 class Outcome(NamedTuple):
@@ -35,9 +38,17 @@ class Outcome(NamedTuple):
     searched: bool
 
 
-def require_feasible(problem: Problem, gpu: Gpu) -> None:
+def require_feasible(task: Task, gpu: Gpu) -> None:
+    problem = largest(task)
     require_supported(problem, gpu)
     require_room(problem, gpu.memory_bytes, f"all that {gpu.name} has")
+
+
+def _may_be_stored(store: Reader, task: Task) -> bool:
+    """The GPU is not known yet, so a result on any counts."""
+    if isinstance(task, Range):
+        return any(x.span and task.at(x.problem.m) == x.problem for x in store.listings([task.largest]))
+    return any(not x.span and x.problem == task for x in store.listings([task]))
 
 
 def _discard(readied: Future[Contest]) -> None:
@@ -75,27 +86,46 @@ class Tuner:
             self._bench.start()
             readied = self._readied.pop(problem, None)
             contest = readied.result() if readied else Contest(self._prior_results(db, problem), self._recipe)
-            journal = StoredJournal(Writer(db))
+            journal = StoredJournal(db)
             self._finalist_picks[problem] = contest.run(
                 self._bench, journal, self._listener, budget_s, lambda: self._ready(db, upcoming)
             )
         assert journal.result
         return journal.result, journal.search_s
 
+    def tune_range(self, tuned: Range, *, retune: bool = False) -> tuple[RangeResult, bool]:
+        """Also returns whether it searched."""
+        require_feasible(tuned, self.gpu)
+        if not retune:
+            with connection.reading(self._database, missing_ok=True) as db:
+                if stored := RangeReader(db).range_answer(self.gpu, tuned, self._recipe.scope):
+                    return stored, False
+        return self.sweep(tuned), True
+
+    def sweep(self, tuned: Range, budget_s: float | None = None) -> RangeResult:
+        with connection.writing(self._database) as db:
+            self._listener(Progress(tuned, "pruning"))
+            self._bench.start()
+            prior, journal = (
+                read_range_prior(db, self.gpu, tuned, self._recipe, nvrtc.version()),
+                StoredRangeJournal(db),
+            )
+            Sweep(prior, self._recipe, self._bench, journal, self._listener).run(budget_s)
+        assert journal.range_result
+        return journal.range_result
+
     def retime(self, result: Result) -> Result | None:
         """Races a stored kernel against cuBLASLt afresh. None means that it failed, and is no longer an answer."""
         problem, options = result.problem, self._recipe.options
         with connection.writing(self._database) as db:
-            store = Writer(db)
-            kernel, journal = store.kernel(result.best.digest), StoredJournal(store)
+            kernel, journal = Reader(db).kernel(result.best.digest), StoredJournal(db)
             setup = prepare(self._bench, problem, options, result.best.timing.time_us)
             journal.begin(make_run(self.gpu, problem, self._recipe, setup, {}, result.search.run_id))
             finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
-                self._finalist_picks[problem] = finals.best_picks(setup.picks)
-            standings, baseline = finals.final([kernel], self._finalist_picks[problem])
-            if standings:
-                journal.finish(standings, baseline)
+                self._finalist_picks[problem] = finals.best_picks(setup.picks, places=1)
+            if confirmation := finals.confirm(kernel, self._finalist_picks[problem]):
+                journal.finish([confirmation.standing], confirmation.baseline)
             return journal.result
 
     def _prior_results(self, db: Database, problem: Problem) -> PriorResults:
@@ -110,12 +140,12 @@ class Tuner:
 
 @contextlib.contextmanager
 def open_tuner(
-    device_index: int, database: Path, recipe: Recipe, listener: Listener, first: Problem | None = None
+    device_index: int, database: Path, recipe: Recipe, listener: Listener, first: Task | None = None
 ) -> Iterator[Tuner]:
     """If the `first` problem is sure to need a search, the worker and the search load while the driver does."""
     with contextlib.closing(RemoteBench(lambda: gpu_worker(device_index))) as bench:
         with connection.reading(database, missing_ok=True) as db:
-            will_search = first and not Reader(db).is_tuned_anywhere(first)
+            will_search = first and not _may_be_stored(Reader(db), first)
         if will_search:
             bench.start()
         with ThreadPoolExecutor(1, "driver") as thread:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tuner._core.errors import InputError
 from tuner._core.formats import DENSE, parse_dtype
 from tuner._core.problem import Problem, make_problem, parse_dimension
+from tuner._core.results import describe_span
 from tuner._core.support import why_unsupported
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
 from tuner._workloads.quantisation import Scheme, read_scheme
@@ -25,11 +26,12 @@ _SKIPPED_SETTINGS = {
 
 
 class Deployment(NamedTuple):
-    """How the model is served."""
+    """How the model is served. `spans` are ranges of tokens, each a first and a last, and replace `tokens`."""
 
     tokens: Sequence[int] = (1, 16, 64)
     ranks: int = 1
     fused: bool = True
+    spans: Sequence[tuple[int, int]] = ()
 
 
 def recognises(document: Any) -> bool:
@@ -46,9 +48,13 @@ def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None)
         raise InputError(f"{what}. Record a cuBLASLt log of it instead.\nKnown: {', '.join(sorted(ARCHITECTURES))}.")
     layers = [layer for layer in ARCHITECTURES[kind](Model(text, deployment.ranks, deployment.fused)) if layer.repeats]
     types = _Types(dtype, None, []) if dtype else _types(text, outer)
-    for tokens in deployment.tokens:
+    for tokens in () if deployment.spans else deployment.tokens:
         for layer in layers:
             yield _use(layer, tokens, types, deployment.fused)
+    for first, last in deployment.spans:
+        for layer in layers:
+            fewest, most = (_use(layer, tokens, types, deployment.fused) for tokens in (first, last))
+            yield most._replace(group=f"{describe_span(first, last)} tokens", first_m=fewest.problem.m)
     yield Skip("it depends on the context's length, and runs in attention kernels", "attention itself")
     yield from (skip for key, skip in _SKIPPED_SETTINGS.items() if outer.get(key) or text.get(key))
 

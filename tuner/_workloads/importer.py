@@ -1,8 +1,10 @@
 """Reads a workload, choosing the importer by what the file holds."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tuner._core.errors import InputError
@@ -11,7 +13,7 @@ from tuner._core.text import open_text
 from tuner._workloads import cublaslt, document, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.lines import Line, LineError, numbered_lines
-from tuner._workloads.workload import Found, Skip, Use, Workload
+from tuner._workloads.workload import REMEMBERED, Found, Skip, Use, Workload
 
 # In lines and in characters: the head, which is held while the format is chosen, and how much further a log may
 # begin. On standard output it follows the program's own lines, of which each update of a progress bar is one.
@@ -35,7 +37,12 @@ def read_workload(
         try:
             source, found = _choose(numbered_lines(text), deployment or Deployment(), dtype)
             if deployment and source != _MODEL:
-                raise InputError(f"It is {source}. --tokens, --tp and --unfused are only for {_MODEL}.")
+                if not deployment.spans or deployment.ranks > 1 or not deployment.fused:
+                    raise InputError(
+                        f"It is {source}. --tp, --unfused and a list of --tokens are only for {_MODEL}. "
+                        "A range such as --tokens 1..8192 replaces every M in any file."
+                    )
+                found = _over_spans(found, deployment.spans)
             workload = Workload(source, bucket=bucket, dtype=dtype)
             for item in found:
                 if isinstance(item, Use):
@@ -48,6 +55,15 @@ def read_workload(
         except InputError as error:
             raise InputError(f"{path}{',' if isinstance(error, LineError) else ':'} {error}") from None
     return workload
+
+
+def _over_spans(found: Iterator[Found], spans: Sequence[tuple[int, int]]) -> Iterator[Found]:
+    @functools.lru_cache(REMEMBERED)
+    def ranges(use: Use) -> list[Use]:
+        return [use._replace(problem=replace(use.problem, m=last), first_m=first) for first, last in spans]
+
+    for item in found:
+        yield from ranges(item) if isinstance(item, Use) else [item]
 
 
 def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Found]]:

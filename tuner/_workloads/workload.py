@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from tuner._core.errors import InputError
 from tuner._core.problem import Problem, make_problem
+from tuner._core.ranges import Range, Task
 
 MAX_PROBLEMS = 10_000
 # A trace repeats itself, so importers keep what they have parsed, and yield the very same `Use` again.
@@ -17,13 +18,17 @@ _MAX_PLACES = 1000
 
 
 class Use(NamedTuple):
-    """`calls` of a well-formed problem, for which there may be no kernel. `notes` say how the real calls differ."""
+    """`calls` of a well-formed problem, for which there may be no kernel. `notes` say how the real calls differ.
+
+    With `first_m` it stands for every M from that to the problem's own.
+    """
 
     problem: Problem
     calls: int = 1
     group: str = UNGROUPED
     layer: str = ""
     notes: tuple[str, ...] = ()
+    first_m: int | None = None
 
 
 class Skip(NamedTuple):
@@ -49,6 +54,11 @@ class Demand:
     problem: Problem
     groups: Counter[str] = field(default_factory=Counter)
     layers: list[str] = field(default_factory=list)
+    first_m: int | None = None
+
+    @property
+    def task(self) -> Task:
+        return Range(self.first_m, self.problem) if self.first_m else self.problem
 
     @property
     def calls(self) -> int:
@@ -112,14 +122,14 @@ class Workload:
     def _place(self, use: Use) -> tuple[Counter[str], str]:
         problem = _retyped(use.problem, self._dtype) if self._dtype else use.problem
         m, *others = vars(problem).values()
-        key = (m - 1).bit_length() if self._bucket else m, *others
+        key = (m - 1).bit_length() if self._bucket and not use.first_m else m, use.first_m, *others
         group = self._groups.setdefault(use.group.casefold(), use.group)
         demand = self._rows.get((group, key))
         if demand is None:
             if len(self._rows) == MAX_PROBLEMS:
                 remedy = "Split the file." if self._bucket else "Split the file, or use tune workload --bucket."
                 raise InputError(f"It has more than {MAX_PROBLEMS:,} different problems. {remedy}")
-            demand = self._rows[group, key] = self._demands.setdefault(key, Demand(problem))
+            demand = self._rows[group, key] = self._demands.setdefault(key, Demand(problem, first_m=use.first_m))
         if problem.m > demand.problem.m:
             demand.problem = problem
         if use.layer and use.layer not in demand.layers:

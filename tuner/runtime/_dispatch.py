@@ -27,6 +27,7 @@ _MAX_ROUTES = 4096
 # A rough cost of adding a bias in a pass of its own, which the framework's product would have fused.
 _PASS_US = 1.5
 _PASS_BYTES_PER_US = 3e6
+_CUBLASLT_WORKSPACE_BYTES = 32 << 20
 
 # By number, which is how a compiled graph or a patched layer names its table. They are never dropped, because a
 # captured CUDA graph may still launch their kernels.
@@ -185,7 +186,7 @@ def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[s
     # Any aligned address will do for the workspace until a call brings the real one.
     stand_in = operands["a"] - operands["a"] % ALIGNMENT
     symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
-    pass_us = _PASS_US + 2 * problem.m * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
+    pass_us = _PASS_US + 2 * max(problem.m, entry.problem.m) * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
     return Route(
         gpu.primary,
         loaded.bind(symbols),
@@ -195,14 +196,27 @@ def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[s
 
 
 def _vendor_route(gpu: _Device, index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
-    """The algorithm was chosen for one problem, dense and aligned, by one version of the library."""
+    """An entry's algorithm was chosen for one problem, dense and aligned, by one version of the library.
+
+    At another M the framework's own product runs. Where that would take several kernels, the library's first pick does.
+    """
     vendor = entry.vendor
     tuned = dense_symbols(problem, entry.card.sm_count)
     dense = all(operands.get(name, tuned[name]) == tuned[name] for name in ("lda", "ldb", "ldc", *STRIDES))
     aligned = all(operands[name] % ALIGNMENT == 0 for name in (*"abc", *problem.extra_bytes))
-    if not (vendor and dense and aligned and problem == entry.problem and vendor.version == cublaslt.version()):
+    if not (vendor and dense and aligned and (problem == entry.problem or _is_beyond_frameworks(problem))):
+        return Route(gpu.primary)
+    if vendor.version != cublaslt.version() or not cublaslt.can_describe(problem):
         return Route(gpu.primary)
     if problem not in gpu.matmuls:
         gpu.matmuls[problem] = cublaslt.Matmul(problem, index)
-    pick = vendor.pick
-    return Route(gpu.primary, gpu.matmuls[problem].bind(pick.algorithm, pick.workspace_bytes), pick.workspace_bytes)
+    offers = [(vendor.pick.algorithm, vendor.pick.workspace_bytes)]
+    if problem != entry.problem:
+        offers = []
+        with contextlib.suppress(DriverError):  # it has no kernel for this M
+            offers = gpu.matmuls[problem].heuristic(_CUBLASLT_WORKSPACE_BYTES)
+    return Route(gpu.primary, gpu.matmuls[problem].bind(*offers[0]), offers[0][1]) if offers else Route(gpu.primary)
+
+
+def _is_beyond_frameworks(problem: Problem) -> bool:
+    return problem.element_bytes == 1 or bool(problem.terms - {"bias"}) or problem.out_bytes != problem.element_bytes

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 
 import pytest
@@ -62,12 +63,14 @@ def test_the_order_is_by_calls_times_time_and_the_gain_is_weighted_by_calls(run)
     ]
 
 
-def test_the_output_ends_with_the_gain_which_keeps_clear_of_json(run, capsys):
+def test_the_output_ends_with_the_gain_and_the_gaps_and_keeps_clear_of_json(run, capsys, database):
     rows, _ = run()
     gain = "1.231x as deployed, 1.127x with our kernels alone"
-    print_rows(rows, as_json=False)
-    assert gain in capsys.readouterr().out.splitlines()[-2]
-    print_rows(rows, as_json=True)
+    print_rows(rows, database, as_json=False)
+    out = capsys.readouterr().out
+    assert gain in out
+    assert re.search(r"\n  Mx64x64 bf16 nt: 1\.\.\d+, .*\.\.65535, 65537 and up\n", out)
+    print_rows(rows, database, as_json=True)
     out, err = capsys.readouterr()
     assert gain in err
     assert [(row["m"], row["count"], row["speedup"], row["gpu"]) for row in json.loads(out)] == [

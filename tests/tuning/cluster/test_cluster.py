@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -157,3 +158,16 @@ def test_a_worker_that_cannot_start_is_a_clear_error(monkeypatch):
     monkeypatch.setitem(clients._WORKER, "preload", ["raise OSError('no room')"])
     with pytest.raises(TunerError, match="could not start its workers"), clients.start([0]):
         pass
+
+
+def test_ranges_are_shared_out_and_one_survives_its_worker(client, job, tmp_path, database, warnings):
+    demands = [replace(demand, first_m=100) for demand in job().demands[:2]]
+    ranges, cards = replace(job(), demands=demands), Cards(tmp_path, "die in a race")
+    rows = tune_on_cluster(ranges, client, warnings.append, cards)
+    assert [[result.interval for result in row.tuned.intervals] for row in rows] == [
+        [(100, 128, "kernel")],
+        [(100, 256, "kernel")],
+    ]
+    assert any("died" in warning for warning in warnings)
+    assert sql(database, "SELECT count(*) FROM runs WHERE first_m") == [(2,)]
+    assert all(row.cached for row in tune_on_cluster(ranges, client, warnings.append, cards))

@@ -17,7 +17,7 @@ from tuner._core.problem import Problem
 from tuner._core.results import Pick
 
 FORMAT = "gemm-tuner-bundle"
-VERSION = 3
+VERSION = 4
 MANIFEST = "manifest.json"
 _ADDED_FIELDS = {name: field.in_old_bundles for name, field in FIELDS.items() if field.in_old_bundles is not None}
 _PROBLEM_FIELDS = operator.itemgetter(*(field.name for field in fields(Problem)))
@@ -71,6 +71,8 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
         "backend": entry.backend,
         "forced": entry.forced,
         "l2": entry.l2,
+        "interleaved": entry.interleaved,
+        "interval": entry.span,
         "kernel": {
             "family": kernel.variant.family,
             "config": kernel.variant.config,
@@ -99,6 +101,8 @@ def _listing(record: Mapping[str, Any], code: Callable[..., tuple[str, bytes, Pl
     record = {**_ADDED_FIELDS, **record}
     card, problem = Card(record["gpu"], record["sm_count"]), Problem(*_PROBLEM_FIELDS(record))
     arch, backend, l2, forced, ours, theirs = _ENTRY_FIELDS(record)
+    span = (int(record["interval"][0]), int(record["interval"][1])) if record.get("interval") else None
+    interleaved = record.get("interleaved", False)
 
     def open_entry() -> Entry:
         source, cubin, plan = code(ours["source"], ours["cubin"], ours["plan"])
@@ -111,9 +115,10 @@ def _listing(record: Mapping[str, Any], code: Callable[..., tuple[str, bytes, Pl
             cubin=cubin,
             plan=plan,
         )
-        return Entry(card, arch, problem, backend, kernel, ours["time_us"], theirs and _vendor(theirs), l2, forced)
+        vendor = theirs and _vendor(theirs)
+        return Entry(card, arch, problem, backend, kernel, ours["time_us"], vendor, l2, forced, span, interleaved)
 
-    return Listing(card, problem, open_entry)
+    return Listing(card, problem, open_entry, span)
 
 
 def _vendor(record: Mapping[str, Any]) -> Vendor:

@@ -91,7 +91,7 @@ def _listings(folder: Path, manifest: dict[str, Any], read: Callable[[str], byte
             return listing.open()
 
     with _well_formed(folder):
-        return [Listing(x.card, x.problem, functools.partial(open_entry, x)) for x in unpack(manifest, read)]
+        return [x._replace(open=functools.partial(open_entry, x)) for x in unpack(manifest, read)]
 
 
 @contextlib.contextmanager

@@ -108,9 +108,38 @@ static inline int gt__admits(const gt__kernel* kernel, const int64_t* symbols) {
   return 1;
 }
 
-static inline int gt__is_nearer(int64_t tuned, int64_t other, int64_t m) {
-  const int64_t near = tuned > m ? tuned - m : m - tuned, far = other > m ? other - m : m - other;
-  return near < far || (near == far && tuned > other);
+static inline int64_t gt__ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+
+/* The most that an entry's kernel should take at m, by its tiles and waves. */
+static inline double gt__predict_us(const gt__entry* e, int64_t m) {
+  const int64_t tuned_tiles = gt__ceil_div(e->m, e->tile_rows) * e->tiles_in_row;
+  const int64_t tiles = gt__ceil_div(m, e->tile_rows) * e->tiles_in_row, waves = gt__ceil_div(tiles, e->tiles_at_once);
+  const double by_tiles = (double)tiles / (double)tuned_tiles;
+  const double by_waves = (double)waves / (double)gt__ceil_div(tuned_tiles, e->tiles_at_once);
+  const double shrunk = (double)(waves * e->tiles_at_once) / (double)tuned_tiles;
+  return e->time_us * (tiles < tuned_tiles ? (shrunk < 1 ? shrunk : 1) : by_tiles > by_waves ? by_tiles : by_waves);
+}
+
+enum { GT__MEASURED, GT__SAFE, GT__UNSAFE, GT__TOO_FAR };
+
+/* An entry's claim on an m. The lowest wins, field by field. */
+typedef struct { int standing; double cost; int64_t minus_m, first_m; } gt__claim;
+
+static inline gt__claim gt__claim_of(const gt__entry* e, int64_t m) {
+  gt__claim claim = {GT__MEASURED, 0, 0, 0};
+  claim.first_m = e->first_m;
+  if (e->first_m ? e->first_m <= m && m <= e->last_m : m == e->m) return claim;
+  claim.minus_m = -e->m, claim.cost = (double)(e->m > m ? e->m - m : m - e->m);
+  if (e->weights) claim.standing = GT__SAFE, claim.cost = gt__predict_us(e, m);
+  else if (m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * m) claim.standing = GT__TOO_FAR;
+  else claim.standing = e->kernel < 0 || (e->first_safe_m <= m && m <= e->last_safe_m) ? GT__SAFE : GT__UNSAFE;
+  return claim;
+}
+
+static inline int gt__precedes(const gt__claim* a, const gt__claim* b) {
+  if (a->standing != b->standing) return a->standing < b->standing;
+  if (a->cost < b->cost || a->cost > b->cost) return a->cost < b->cost;
+  return a->minus_m != b->minus_m ? a->minus_m < b->minus_m : a->first_m < b->first_m;
 }
 
 static inline int gt__is_as_tuned(const gt_problem* p) {
@@ -122,29 +151,34 @@ static inline int gt__is_as_tuned(const gt_problem* p) {
          (p->a | p->b | p->c | p->bias | p->addend | p->a_scale | p->b_scale) % 256 == 0;
 }
 
-/* The exact entry; else the nearest tuned M within a factor of GT_MAX_M_RATIO whose kernel admits the operands. */
+/* Of the entries whose kernels admit the operands, takes the one tuned for m, or else the interval that has m. Failing
+ * those it takes the nearest within a factor of GT_MAX_M_RATIO, and says to use cuBLASLt unless ours should still win.
+ * A packed weight gets the kernel that should be fastest, however far. */
 static inline gt_choice gt_lookup(const gt_context* context, const gt_problem* p) {
   const gt__entry* best;
   int64_t symbols[GT__SYMBOLS];
+  gt__claim claim, best_claim = {GT__TOO_FAR, 0, 0, 0};
   gt_choice choice;
   int i;
   memset(&choice, 0, sizeof choice);
   choice.entry = -1;
+  if (p->m < 1 || p->m > 0xFFFFFFFFll) return choice;
   gt__bind(symbols, context, p, 0);
   for (i = 0; i < GT__ENTRIES; ++i) {
     const gt__entry* e = &gt__entries[i];
     if (e->n != p->n || e->k != p->k || e->card != context->card) continue;
     if (/* KEY_DIFFERS */) continue;
-    if (p->m < 1 || p->m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * p->m) continue;
-    if (choice.entry >= 0 && !gt__is_nearer(e->m, choice.tuned_m, p->m)) continue;
+    claim = gt__claim_of(e, p->m);
+    if (claim.standing == GT__TOO_FAR || !gt__precedes(&claim, &best_claim)) continue;
     if (e->kernel >= 0 && !gt__admits(&gt__kernels[e->kernel], symbols)) continue;
-    choice.entry = i, choice.tuned_m = e->m;
+    choice.entry = i, best_claim = claim;
   }
   if (choice.entry < 0) return choice;
   best = &gt__entries[choice.entry];
   choice.match = best->m == p->m ? GT_MATCH_EXACT : GT_MATCH_NEAREST;
-  choice.use_cublaslt = best->kernel < 0;
-  if (best->kernel >= 0) {
+  choice.tuned_m = best->m, choice.measured = best_claim.standing == GT__MEASURED;
+  choice.use_cublaslt = best->kernel < 0 || best_claim.standing == GT__UNSAFE;
+  if (!choice.use_cublaslt) {
     choice.workspace_bytes = (size_t)gt__evaluate(gt__kernels[best->kernel].workspace_bytes, symbols);
   } else if (best->m == p->m && gt__is_as_tuned(p)) {
     choice.cublaslt_algorithm = best->algorithm;

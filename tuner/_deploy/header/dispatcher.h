@@ -20,7 +20,7 @@
 
 typedef enum {
   GT_SUCCESS = 0,
-  GT_USE_CUBLASLT,    /* Nothing was launched: cuBLASLt is faster here. gt_lookup gives its tuned algorithm. */
+  GT_USE_CUBLASLT,    /* Nothing was launched: ours would not win here. gt_lookup may give a tuned algorithm. */
   GT_MISS,            /* Nothing was launched: no entry fits. Use your own GEMM. */
   GT_NEEDS_WORKSPACE, /* Nothing was launched: give gt_lookup's workspace_bytes, aligned to 256. */
   GT_INVALID_ARGUMENT,
@@ -69,6 +69,7 @@ typedef struct {
   const void* cublaslt_algorithm;
   size_t cublaslt_version;
   size_t workspace_bytes;
+  int measured; /* whether this m lies where the entry was raced */
 } gt_choice;
 
 /* ---- The table. Names that start with gt__ or GT__ are private. ---- */
@@ -97,6 +98,10 @@ typedef struct { const char* name; int sm_count; } gt__card;
 typedef struct {
   int card;
   int64_t m, n, k;
+  int64_t first_m, last_m;           /* of a range's interval, or 0 for a point */
+  int64_t first_safe_m, last_safe_m; /* where its kernel should win without having been raced */
+  int64_t tile_rows, tiles_in_row, tiles_at_once;
+  double time_us;
   int /* KEY */;
   int kernel; /* -1 where cuBLASLt won */
   uint64_t algorithm[8];

@@ -11,7 +11,7 @@ from tuner._core.kernel import Kernel
 from tuner._core.packing import VERSION
 from tuner._core.plan import OPERATORS, SYMBOLS, Expr, Scalar, Step, TensorMap
 from tuner._deploy.header.declarations import GATED_TERMS, constant, declarations, key_of
-from tuner._deploy.lookup import MAX_M_RATIO
+from tuner._deploy.reach import MAX_M_RATIO, reach
 
 HEADER = "gemm_tuner.h"
 _ARGUMENT_TYPES = ("i32", "i64", "pointer", "tensor_map")
@@ -75,6 +75,8 @@ class _Tables:
             "entry",
             self._once("card", card, _string(card[0]), card[1]),
             *_numbers(problem.m, problem.n, problem.k),
+            *_numbers(*entry.span or (0, 0), *reach(entry), *entry.tiling),
+            repr(float(entry.time_us)),
             *key_of(problem),
             -1 if vendor else self._kernel(entry.kernel),
             _words(vendor.pick.algorithm) if vendor else [],

@@ -72,6 +72,6 @@ def _summed(db: Database, result: Result, summation: Summation | None) -> Summed
 def _relatives(db: Database, result: Result) -> list[Summed]:
     """The winners that could be given the same rows: those of another M, or on another GPU."""
     store, wanted = Reader(db), result.problem
-    others = store.winners(lambda _, problem: replace(problem, m=wanted.m) == wanted, searches=False)
+    others = store.winners(lambda _gpu, problem, _first_m: replace(problem, m=wanted.m) == wanted, searches=False)
     found = (_summed(db, r, store.kernel(r.best.digest).summation) for r in others if r.run_id != result.run_id)
     return [summed for summed in found if summed]

@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 from tuner._core.formats import SPARSE
 from tuner._core.problem import Problem
+from tuner._core.ranges import RangeResult
 from tuner._core.results import Result, Status, Trial
 from tuner._inspect.explain.roofline import roofline
 
 Figure: TypeAlias = dict[str, Any]
 
-_GAIN, _LOSS, _NEUTRAL = "#1f77b4", "#d62728", "#7f7f7f"
+_GAIN, _LOSS, _NEUTRAL, _VENDOR = "#1f77b4", "#d62728", "#7f7f7f", "#ff7f0e"
 _ROW_PIXELS = 16
 
 
@@ -56,6 +57,33 @@ def speedups(results: Sequence[Result]) -> Figure:
     return _figure(
         [bars], x, {"type": "category", "dtick": 1, "autorange": "reversed"}, height=120 + _ROW_PIXELS * len(ranked)
     )
+
+
+def across_m(tuned: RangeResult) -> Figure:
+    """Draws what is deployed as a line for each interval, and every race as a grey point."""
+    raced = [sample for sample in tuned.samples if sample.speedup]
+    traces = [
+        {
+            "name": "raced",
+            "x": [sample.m for sample in raced],
+            "y": [sample.speedup for sample in raced],
+            "text": [_text(f"{sample.variant.family} {sample.variant.config}") for sample in raced],
+            "mode": "markers",
+            "marker": {"color": _NEUTRAL, "size": 3},
+        }
+    ]
+    for result in tuned.intervals:
+        points, is_ours = sorted(tuned.deployed_speedups(result).items()), result.backend == "kernel"
+        traces.append(
+            {
+                "name": _text(f"{result.interval}: {result.best.variant.family if is_ours else 'cuBLASLt'}"),
+                "x": [m for m, _ in points],
+                "y": [speedup for _, speedup in points],
+                "mode": "lines+markers",
+                "line": {"color": _GAIN if is_ours else _VENDOR},
+            }
+        )
+    return _figure(traces, _axis("M", "log"), _axis("Tuned cuBLASLt's time over ours"), showlegend=False)
 
 
 def _arithmetic(problem: Problem) -> str:

@@ -11,6 +11,7 @@ import jinja2
 
 from tuner._core.card import Card
 from tuner._core.errors import InputError, install_command
+from tuner._core.ranges import RangeResult
 from tuner._core.results import Result, Trial
 from tuner._inspect.report import charts
 
@@ -18,7 +19,12 @@ from tuner._inspect.report import charts
 MAX_PROBLEMS = 500
 
 
-def render(results: Sequence[Result], trials_of: Callable[[Result], Sequence[Trial]], source: str) -> str:
+def render(
+    results: Sequence[Result],
+    ranges: Sequence[RangeResult],
+    trials_of: Callable[[Result], Sequence[Trial]],
+    source: str,
+) -> str:
     """`results` are in order of GPU."""
     if importlib.util.find_spec("plotly") is None:
         raise InputError(f"The report needs Plotly. Install it with: {install_command('plotly>=6')}")
@@ -31,6 +37,8 @@ def render(results: Sequence[Result], trials_of: Callable[[Result], Sequence[Tri
         source=source,
         results=results,
         cards=cards,
+        ranges=ranges,
+        curves=[charts.across_m(tuned) for tuned in ranges],
         searches=[_search(result, trials_of(result)) for result in results],
         plotly=(importlib.resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8"),
     )

@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple
 
 from tuner._core.errors import TunerError, UnsupportedError
 from tuner._core.hardware import Gpu
-from tuner._core.problem import Problem
+from tuner._core.ranges import Range, RangeResult, Task
 from tuner._core.results import Result
 from tuner._kernels.families.cost import roofline_us
 from tuner._store import connection
-from tuner._store.reader import Reader
+from tuner._store.ranges import RangeReader
 from tuner._store.writer import Writer
 from tuner._tuning.campaign.agenda import Agenda, Slot
 from tuner._tuning.options import Places, Recipe
+from tuner._tuning.ranges import ladder
 from tuner._tuning.tuner import require_feasible
 from tuner._workloads.workload import Demand
 
@@ -25,7 +26,10 @@ _OUT_OF_TIME = "The budget ran out. Run the same command to go on."
 
 
 class Row(NamedTuple):
-    """`reason` says why there is no result, and `cached` that the result was stored before."""
+    """`reason` says why there is no result, and `cached` that the result was stored before.
+
+    A range's result is `tuned`.
+    """
 
     gpu: Gpu
     demand: Demand
@@ -33,11 +37,15 @@ class Row(NamedTuple):
     result: Result | None = None
     reason: str | None = None
     cached: bool = False
+    tuned: RangeResult | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """`deadline` is by `time.monotonic`. `report` hears of each row that is settled, and of how many are then left."""
+    """The demands are all ranges, or none is. `deadline` is by `time.monotonic`.
+
+    `report` hears of each row that is settled, and of how many are then left.
+    """
 
     demands: Sequence[Demand]
     database: Path
@@ -50,25 +58,30 @@ class Job:
 class Campaign:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.gpu, self._job = gpu, job
-        identity = gpu.name, gpu.sm_count, job.recipe.scope, sorted(repr(demand.problem) for demand in job.demands)
+        identity = gpu.name, gpu.sm_count, job.recipe.scope, sorted(repr(demand.task) for demand in job.demands)
         self._key = hashlib.sha256(repr(identity).encode()).hexdigest()
         outdated_run = 0
         if job.retune:
             with connection.writing(job.database) as db:
                 outdated_run = Writer(db).begin_retune(self._key)
         with connection.reading(job.database, missing_ok=True) as db:
-            self._rows = {demand.problem: self._known(demand, Reader(db), outdated_run) for demand in job.demands}
-        weights = {row.demand.problem: row.demand.calls * roofline_us(row.demand.problem, gpu) for row in self._pending}
-        self.agenda = Agenda(weights, job.deadline)
+            self._rows = {demand.task: self._known(demand, RangeReader(db), outdated_run) for demand in job.demands}
+        weights = {row.demand.task: row.demand.calls * roofline_us(row.demand.problem, gpu) for row in self._pending}
+        if least_s := max((ladder.least_time_s(task) for task in weights if isinstance(task, Range)), default=0):
+            self.agenda = Agenda(weights, job.deadline, overhead_s=least_s)
+        else:
+            self.agenda = Agenda(weights, job.deadline)
         self._end_retune_if_done()
 
     @property
     def rows(self) -> list[Row]:
         return list(self._rows.values())
 
-    def take(self, cards: int = 1) -> tuple[Problem, float | None] | None:
-        """A problem and its search time, which is unlimited if only a number of trials was asked for."""
+    def take(self, cards: int = 1) -> tuple[Task, float | None] | None:
+        """Returns a problem and its search time, or a range and its whole time. None leaves that to the options."""
         slot: Slot | None = self.agenda.take(cards)
+        if slot and isinstance(slot.problem, Range):
+            return slot.problem, self._job.deadline and slot.search_s + self.agenda.overhead_s
         if slot and self._job.recipe.options.trials and self._job.deadline is None:
             return slot.problem, None
         return slot
@@ -77,30 +90,37 @@ class Campaign:
         self.agenda.settle(result.problem, searched_s)
         self._settle(Row(self.gpu, self._rows[result.problem].demand, "ok", result))
 
-    def fail(self, problem: Problem, error: TunerError) -> None:
-        self.agenda.settle(problem)
+    def succeed_in_range(self, tuned: RangeResult) -> None:
+        self.agenda.settle(tuned.range)
+        self._settle(Row(self.gpu, self._rows[tuned.range].demand, "ok", tuned=tuned))
+
+    def fail(self, task: Task, error: TunerError) -> None:
+        self.agenda.settle(task)
         status: Literal["unsupported", "failed"] = "unsupported" if isinstance(error, UnsupportedError) else "failed"
-        self._settle(Row(self.gpu, self._rows[problem].demand, status, reason=str(error)))
+        self._settle(Row(self.gpu, self._rows[task].demand, status, reason=str(error)))
 
     def abandon(self, reason: str) -> None:
-        self._rows |= {row.demand.problem: row._replace(status="failed", reason=reason) for row in self._pending}
+        self._rows |= {row.demand.task: row._replace(status="failed", reason=reason) for row in self._pending}
 
     @property
     def _pending(self) -> list[Row]:
         return [row for row in self._rows.values() if row.status == "pending"]
 
-    def _known(self, demand: Demand, store: Reader, outdated_run: int) -> Row:
+    def _known(self, demand: Demand, store: RangeReader, outdated_run: int) -> Row:
         try:
             require_feasible(demand.problem, self.gpu)
         except UnsupportedError as error:
             return Row(self.gpu, demand, "unsupported", reason=str(error))
-        stored = store.answer(self.gpu, demand.problem, self._job.recipe.scope)
-        if stored and stored.search.run_id > outdated_run:
+        task, scope = demand.task, self._job.recipe.scope
+        if isinstance(task, Range):
+            if (tuned := store.range_answer(self.gpu, task, scope)) and tuned.run_id > outdated_run:
+                return Row(self.gpu, demand, "ok", tuned=tuned, cached=True)
+        elif (stored := store.answer(self.gpu, task, scope)) and stored.search.run_id > outdated_run:
             return Row(self.gpu, demand, "ok", stored, cached=True)
         return Row(self.gpu, demand, "pending", reason=_OUT_OF_TIME)
 
     def _settle(self, row: Row) -> None:
-        self._rows[row.demand.problem] = row
+        self._rows[row.demand.task] = row
         self._end_retune_if_done()
         self._job.report(row, len(self._pending))
 

@@ -1,6 +1,7 @@
 """Works through a campaign on this process's own GPU."""
 
 from tuner._core.errors import NoKernelError, UnsupportedError
+from tuner._core.ranges import Range, largest
 from tuner._tuning.campaign.campaign import Campaign, Job, Row
 from tuner._tuning.tuner import Tuner
 
@@ -8,11 +9,13 @@ from tuner._tuning.tuner import Tuner
 def tune_workload(job: Job, tuner: Tuner) -> list[Row]:
     campaign = Campaign(job, tuner.gpu)
     while slot := campaign.take():
-        problem, search_s = slot
+        task, time_s = slot
+        upcoming = campaign.agenda.upcoming
         try:
-            result, searched_s = tuner.search(problem, search_s, campaign.agenda.upcoming)
+            if isinstance(task, Range):
+                campaign.succeed_in_range(tuner.sweep(task, time_s))
+            else:
+                campaign.succeed(*tuner.search(task, time_s, largest(upcoming) if upcoming else None))
         except (UnsupportedError, NoKernelError) as error:
-            campaign.fail(problem, error)
-        else:
-            campaign.succeed(result, searched_s)
+            campaign.fail(task, error)
     return campaign.rows

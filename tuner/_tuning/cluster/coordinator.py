@@ -12,14 +12,14 @@ from sqlite_utils import Database
 
 from tuner._core.errors import InputError, NoKernelError, TunerError, UnsupportedError
 from tuner._core.hardware import Gpu
-from tuner._core.problem import Problem
+from tuner._core.ranges import Range, Task
 from tuner._store import connection
-from tuner._store.writer import Writer
 from tuner._tuning.campaign.campaign import Campaign, Job, Row
 from tuner._tuning.cluster.roster import Roster
 from tuner._tuning.cluster.station import Hardware, Station, contest
-from tuner._tuning.journal import StoredJournal
+from tuner._tuning.journal import StoredJournal, StoredRangeJournal
 from tuner._tuning.prior import read_prior_results
+from tuner._tuning.ranges.prior import read_range_prior
 
 _POLL_S = 0.1
 _ATTEMPTS = 3
@@ -30,7 +30,7 @@ _PATIENCE_S = 600
 class _Assignment(NamedTuple):
     address: str
     campaign: Campaign
-    problem: Problem
+    problem: Task
     journal: StoredJournal
     future: Any
 
@@ -57,7 +57,7 @@ class _Coordinator:
         self._queue = Queue(client=client)
         self._campaigns: dict[tuple[str, str, int], Campaign] = {}
         self._assignments: dict[str, _Assignment] = {}
-        self._deaths: Counter[tuple[Campaign, Problem]] = Counter()
+        self._deaths: Counter[tuple[Campaign, Task]] = Counter()
 
     def run(self) -> list[Row]:
         try:
@@ -114,13 +114,20 @@ class _Coordinator:
             if address not in busy and (slot := self._campaigns[model].take(cards[model])):
                 self._assign(address, station, *slot)
 
-    def _assign(self, address: str, station: Station, problem: Problem, search_s: float | None) -> None:
+    def _assign(self, address: str, station: Station, problem: Task, search_s: float | None) -> None:
         recipe, ticket = self._job.recipe, uuid.uuid4().hex
-        prior = read_prior_results(self._db, station.gpu, problem, recipe, station.nvrtc_version)
+        prior: object
+        if isinstance(problem, Range):
+            prior = read_range_prior(self._db, station.gpu, problem, recipe, station.nvrtc_version)
+        else:
+            prior = read_prior_results(self._db, station.gpu, problem, recipe, station.nvrtc_version)
         # As bytes, since Dask would walk the tuples in search of tasks.
         parcel = pickle.dumps((prior, recipe, search_s))
         future = self._roster.submit(address, contest, self._hardware, self._queue, ticket, parcel)
-        campaign, journal = self._campaigns[_model(station.gpu)], StoredJournal(Writer(self._db))
+        campaign, journal = (
+            self._campaigns[_model(station.gpu)],
+            (StoredRangeJournal if isinstance(problem, Range) else StoredJournal)(self._db),
+        )
         self._assignments[ticket] = _Assignment(address, campaign, problem, journal, future)
 
     def _collect(self) -> None:
@@ -143,6 +150,8 @@ class _Coordinator:
         future.release()
         if journal.result:
             campaign.succeed(journal.result, journal.search_s)
+        elif isinstance(journal, StoredRangeJournal) and journal.range_result:
+            campaign.succeed_in_range(journal.range_result)
         elif isinstance(error, UnsupportedError | NoKernelError):
             campaign.fail(problem, error)
         elif isinstance(error, InputError):

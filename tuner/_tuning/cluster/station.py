@@ -14,16 +14,20 @@ from distributed import get_worker
 
 import tuner
 from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel
+from tuner._core.ranges import Choice
 from tuner._core.results import Baseline, Trial
 from tuner._gpu import device
 from tuner._kernels.compiler import nvrtc
 from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
-from tuner._store.writer import Run, Standing
+from tuner._store.writer import Confirmation, Run, Standing
 from tuner._tuning.contest import Contest
 from tuner._tuning.options import Recipe
 from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Progress
+from tuner._tuning.ranges.prior import RangePrior
+from tuner._tuning.ranges.sweep import Sweep
 
 # Starting a bench takes seconds, so it is kept between problems, but not for ever: the client may have been killed.
 _IDLE_S = 20
@@ -78,8 +82,16 @@ class _Outbox:
     def disqualify(self, digest: str, trial: Trial) -> None:
         self._send("disqualify", digest, trial)
 
-    def finish(self, standings: Sequence[Standing], baseline: Baseline | None) -> None:
-        self._send("finish", standings, baseline)
+    def finish(
+        self, standings: Sequence[Standing], baseline: Baseline | None, confirmation: Confirmation | None = None
+    ) -> None:
+        self._send("finish", standings, baseline, confirmation)
+
+    def begin_range(self, run: Run, resumed_uid: str | None) -> None:
+        self._send("begin_range", run, resumed_uid)
+
+    def finish_range(self, choices: Sequence[Choice], kernels: Sequence[Kernel]) -> None:
+        self._send("finish_range", choices, kernels)
 
     def _send(self, method: str, *arguments: Any) -> None:
         self._queue.put(pickle.dumps((self._ticket, method, arguments)))
@@ -141,9 +153,13 @@ def _watch_for_cancellation() -> Callable[[Progress], None]:
 
 
 def contest(hardware: Hardware, queue: Any, ticket: str, parcel: bytes) -> None:
-    prior: PriorResults
+    prior: PriorResults | RangePrior
     recipe: Recipe
     prior, recipe, search_s = pickle.loads(parcel)
     with contextlib.suppress(_Abandoned), _SHARED.use(hardware) as bench:
         bench.start()
-        Contest(prior, recipe).run(bench, _Outbox(queue, ticket), _watch_for_cancellation(), search_s)
+        journal, listener = _Outbox(queue, ticket), _watch_for_cancellation()
+        if isinstance(prior, RangePrior):
+            Sweep(prior, recipe, bench, journal, listener).run(search_s)
+        else:
+            Contest(prior, recipe).run(bench, journal, listener, search_s)

@@ -1,0 +1,55 @@
+"""Tuned ranges, and the Ms that a table leaves uncovered, as people read them."""
+
+from collections.abc import Mapping, Sequence
+
+from tuner._cli.printing import print_table, print_text
+from tuner._cli.views import STALE, TIMES, knobs, print_pass_note, times
+from tuner._core.problem import Problem
+from tuner._core.ranges import RangeResult
+from tuner._core.results import Result
+from tuner._inspect.coverage import describe_gaps
+
+_MAX_LAYERS = 20
+
+
+def summary(tuned: RangeResult) -> str:
+    gain = f", {tuned.mean_speedup:.2f}x tuned cuBLASLt" if tuned.mean_speedup else ""
+    count = len(_kernels(tuned))
+    return f"{count} kernel{'s' * (count != 1)} from races at {len({sample.m for sample in tuned.samples})} Ms{gain}"
+
+
+def print_range(tuned: RangeResult, stale: bool = False) -> None:
+    kernels = _kernels(tuned)
+    numbers = {digest: number for number, digest in enumerate(kernels, 1)}
+    rows = [
+        [
+            str(result.interval),
+            f"kernel {numbers[result.best.digest]}" if result.backend == "kernel" else "cuBLASLt",
+            str(result.problem.m),
+            *times(result)[1:],
+        ]
+        for result in tuned.intervals
+    ]
+    print_text(f"{tuned.range} on {tuned.gpu.name}: {summary(tuned)}")
+    print_table(("M", "runs", "at M", *TIMES[1:]), rows, wordy=("M", "runs"))
+    for digest, result in kernels.items():
+        print_text(f"{numbers[digest]}: {result.best.variant.family} {knobs(result.best.variant.config)}")
+    print_text(
+        "A kernel's figures are from its weakest M. The mean is as deployed, and weighs each doubling of M alike."
+    )
+    print_pass_note(tuned.intervals)
+    if stale:
+        print_text(f"Stale. {STALE}")
+
+
+def print_uncovered(gaps: Mapping[Problem, Sequence[tuple[int, int]]], *, stderr: bool) -> None:
+    lines = [f"  Mx{layer.n}x{layer.k} {layer.kind}: {describe_gaps(own)}" for layer, own in gaps.items() if own]
+    if not lines:
+        return
+    print_text("These Ms are not covered. A range, such as --tokens 1..8192, measures every M in it.", stderr=stderr)
+    more = [f"  and those of {len(lines) - _MAX_LAYERS:,} more layers"] * (len(lines) > _MAX_LAYERS)
+    print_text("\n".join(lines[:_MAX_LAYERS] + more), stderr=stderr)
+
+
+def _kernels(tuned: RangeResult) -> dict[str, Result]:
+    return {result.best.digest: result for result in tuned.intervals if result.backend == "kernel"}

@@ -1,0 +1,50 @@
+"""Which range's intervals stand, where several ranges of one layer overlap."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from tuner._core.problem import Problem
+from tuner._core.results import Interval
+from tuner._store import rows
+
+# In order of precedence: a cold L2, then an unrestricted search, then the latest.
+_INTERVALS = """
+SELECT problems.*, whole.gpu_id, range_id, finalist_id, intervals.first_m, last_m, backend
+FROM intervals JOIN runs AS whole ON whole.id = range_id JOIN finalists ON finalists.id = finalist_id
+JOIN runs AS race ON race.id = finalists.run_id JOIN problems ON problems.id = race.problem_id
+WHERE NOT disqualified
+ORDER BY json_extract(whole.protocol, '$.l2') != 'cold', whole.scope != :plain, whole.finished_at DESC, whole.id DESC,
+    intervals.first_m
+"""
+
+
+class StoredInterval(NamedTuple):
+    """`ids` are those of the GPU and of `problem`, which has the M of the finalist's race."""
+
+    ids: tuple[int, int]
+    problem: Problem
+    range_id: int
+    finalist_id: int
+    interval: Interval
+
+
+def standing_intervals(db: Database) -> list[StoredInterval]:
+    """Returns every interval, less the Ms that a range of higher precedence has."""
+    layers: dict[tuple[int, Problem], list[StoredInterval]] = {}
+    for row in db.query(_INTERVALS, {"plain": rows.to_json({rows.RANGE: True})}):
+        problem, ids = rows.problem(row), (row["gpu_id"], row["id"])
+        taken = layers.setdefault((row["gpu_id"], replace(problem, m=0)), [])
+        parts = [rows.interval(row)]
+        for other in taken:
+            parts = [rest for part in parts for rest in _without(part, other.interval)]
+        taken += (StoredInterval(ids, problem, row["range_id"], row["finalist_id"], part) for part in parts)
+    return [stored for taken in layers.values() for stored in sorted(taken, key=lambda stored: stored.interval)]
+
+
+def _without(interval: Interval, other: Interval) -> list[Interval]:
+    if other.last_m < interval.first_m or interval.last_m < other.first_m:
+        return [interval]
+    sides = interval._replace(last_m=other.first_m - 1), interval._replace(first_m=other.last_m + 1)
+    return [side for side in sides if side.first_m <= side.last_m]

@@ -1,0 +1,136 @@
+"""One range on one card, from the first search to its intervals. It touches no database."""
+
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+from tuner._core.kernel import Kernel, Variant
+from tuner._core.problem import Problem
+from tuner._kernels.builder import compile_threads
+from tuner._kernels.families import config_of
+from tuner._kernels.pruning import reject_config
+from tuner._measure.bench import Bench
+from tuner._tuning.journal import RangeJournal
+from tuner._tuning.options import Recipe
+from tuner._tuning.pipeline import nothing_survived
+from tuner._tuning.progress import Listener, Phase, Progress
+from tuner._tuning.ranges import ladder
+from tuner._tuning.ranges.cover import cover
+from tuner._tuning.ranges.pool import Pool
+from tuner._tuning.ranges.prior import RangePrior
+from tuner._tuning.ranges.probing import Probe, next_probe
+from tuner._tuning.ranges.sampling import Sampling
+from tuner._tuning.search import Search
+
+_TRIALS_PER_RUNG = 48
+_KEPT_PER_RUNG = 4
+_RUNGS_READIED = 2
+# The share of the budget for screening at the rungs, and the share that the default leaves for the Ms between them.
+_SEARCHING_SHARE = 0.25
+_PROBING_SHARE = 0.35
+
+
+class Sweep:
+    def __init__(
+        self, prior: RangePrior, recipe: Recipe, bench: Bench, journal: RangeJournal, listener: Listener
+    ) -> None:
+        self._prior, self._range, self._recipe = prior, prior.range, recipe
+        self._bench, self._journal, self._listener = bench, journal, listener
+        self._builder = recipe.builder(prior.gpu)
+        self._pool = Pool(self._builder.target)
+        self._sampling = Sampling(prior, recipe, self._pool, bench, journal, self._report)
+        self._phase: Phase = "searching"
+
+    def run(self, budget_s: float | None = None) -> None:
+        """Every rung is searched and raced, whatever the budget. What is left of it goes on the Ms between them."""
+        options, sampling = self._recipe.options, self._sampling
+        given_s = budget_s or options.budget_s
+        self._started, self._budget_s = time.monotonic(), given_s or ladder.default_budget_s(self._range)
+        search_s = _SEARCHING_SHARE * self._budget_s / len(ladder.rungs(self._range))
+        with compile_threads() as threads, contextlib.closing(self._searches(threads)) as searches:
+            self._take_up_earlier_work(threads)
+            for problem, search in searches:
+                self._search(problem, search, math.inf if options.trials and not given_s else search_s)
+        deadline = self._started + self._budget_s
+        self._probe_until(deadline if given_s else max(deadline, time.monotonic() + _PROBING_SHARE * self._budget_s))
+        if not sampling.has_begun:  # an interruption left nothing to do but this
+            sampling.prepare(self._range.at(ladder.ends(self._range)[0]))
+        choices = cover(self._range, sampling.landscape)
+        digests = dict.fromkeys(choice.sample.digest for choice in choices)
+        self._journal.finish_range(choices, [self._pool.kernels[digest] for digest in digests])
+
+    def _take_up_earlier_work(self, threads: Executor) -> None:
+        """Builds again, mostly from the cache, the kernels of an interrupted run and of other layers' ranges."""
+        prior = self._prior
+        samples = prior.progress.samples if prior.progress else []
+        self._pool.ban(prior.progress.failed if prior.progress else ())
+        self._pool.ban(variant for search in prior.searches for variant in search.failed)
+        for kernel in threads.map(
+            self._rebuild, dict.fromkeys([*(sample.variant for sample in samples), *prior.proven])
+        ):
+            if kernel:
+                self._pool.add(kernel)
+        for sample in samples:
+            if kernel := self._pool.kernels.get(sample.digest):
+                self._pool.observe(kernel, self._range.at(sample.m), sample.time_us)
+
+    def _rebuild(self, variant: Variant) -> Kernel | None:
+        """A config's code may depend a little on the M that it is built for, so this looks for the same code."""
+        config, builder = config_of(variant), self._builder
+        if config is None:
+            return None
+        problems = [
+            problem
+            for problem in map(self._range.at, ladder.ends(self._range))
+            if not (config.reject_family(problem, builder.target.gpu) or reject_config(config, problem, builder.target))
+        ]
+        same = (x for x in problems if builder.generate(config, x).fingerprint == variant.template_hash)
+        built = builder.build(config, next(same, problems[0])) if problems else None
+        return built if isinstance(built, Kernel) else None
+
+    def _searches(self, threads: Executor) -> Generator[tuple[Problem, Search], None, None]:
+        """Prunes the next rungs' spaces and compiles their first candidates while the GPU works on this one's."""
+        recipe = self._recipe.with_trials(self._recipe.options.trials or _TRIALS_PER_RUNG)
+        pruning, priors = ThreadPoolExecutor(1, "pruning"), self._prior.searches
+        try:
+            readied = deque(pruning.submit(Search, prior, recipe, threads) for prior in priors[:_RUNGS_READIED])
+            for index, prior in enumerate(priors):
+                readied.extend(pruning.submit(Search, x, recipe, threads) for x in priors[index + _RUNGS_READIED :][:1])
+                yield prior.problem, readied.popleft().result()
+        finally:
+            pruning.shutdown(wait=False, cancel_futures=True)
+
+    def _search(self, problem: Problem, search: Search, budget_s: float) -> None:
+        setup = self._sampling.begin(problem)
+        search.run(self._bench, self._journal, lambda _: self._report(), budget_s)
+        self._pool.ban(trial.variant for trial in search.trials if trial.status.is_failure)
+        times = {trial.variant: trial.time_us for trial in search.trials if trial.time_us}
+        for kernel in search.fastest(_KEPT_PER_RUNG):
+            self._pool.add(kernel)
+            self._pool.observe(kernel, problem, times[kernel.variant])
+        if not self._pool.able(problem):
+            raise nothing_survived(problem, search.trials)
+        self._sampling.race(problem, setup)
+
+    def _probe_until(self, deadline: float) -> None:
+        """The ends and the rungs are raced even after it. A rung has no samples if its kernels failed at another M."""
+        self._phase = "sampling"
+        required, stride = [*ladder.ends(self._range), *ladder.rungs(self._range)], ladder.stride(self._range)
+        done: set[Probe] = set()
+        while True:
+            landscape = self._sampling.landscape
+            probe = next((Probe(m) for m in required if m not in landscape.samples), None)
+            if probe is None and time.monotonic() < deadline:
+                probe = next_probe(landscape, stride, done)
+            if probe is None:
+                return
+            done.add(probe)
+            problem = self._range.at(probe.m)
+            self._sampling.race(problem, self._sampling.begin(problem), probe.digest)
+
+    def _report(self) -> None:
+        used = (time.monotonic() - self._started) / self._budget_s
+        self._listener(Progress(self._range, self._phase, min(1.0, used)))
