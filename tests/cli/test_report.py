@@ -7,6 +7,7 @@ import pytest
 
 from tests.store.records import GPU, store_result
 from tests.support import ROOT, sql, tune, tune_json
+from tests.tuning.ranges.staircase import tune_range
 
 FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"
 MARKS = {"speedups-0": ".bars .point", "roofline-0": ".points .point", "tiles": ".hm image", "funnel": ".bars .point"}
@@ -29,7 +30,7 @@ def opened(tmp_path):
         def open_report(database):
             assert tune("report", "--out", out, "--db", database).returncode == 0
             page.goto(out.as_uri())
-            page.wait_for_selector("#funnel .bars .point", state="attached")
+            page.wait_for_selector("#funnel .bars .point, #range-0 .points .point", state="attached")
             return page
 
         yield open_report
@@ -49,6 +50,13 @@ def test_every_chart_is_drawn_and_the_table_sorts(opened):
     for pick in (min, max):
         page.get_by_role("button", name="Ours, us").click()
         assert page.locator("tbody td").nth(3).inner_text() == f"{pick(row['time_us'] for row in winners):.2f}"
+
+
+def test_a_range_is_drawn_against_m_with_a_row_for_each_interval(opened, database):
+    tuned, _ = tune_range(1, 300, into=database)
+    page = opened(database)
+    assert page.locator("#range-0 .scatterlayer .trace").count() == 1 + len(tuned.intervals)
+    assert page.locator("tbody td:nth-child(2)").all_text_contents() == [result.label for result in tuned.intervals]
 
 
 def test_text_from_the_database_stays_text(opened, database):

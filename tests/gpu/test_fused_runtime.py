@@ -83,7 +83,8 @@ def test_an_entry_that_cublaslt_won_calls_it_with_this_calls_values(table_of, be
     table = table_of(
         problem, replace(entry, backend="cublaslt", vendor=Vendor(setup.toolchain.cublaslt_version, setup.picks[0], 1))
     )
-    for asked in (problem, problem, replace(problem, m=176)):
+    nearby = [] if problem.batch > 1 else [replace(problem, m=176)]  # a plain batch is PyTorch's at another M
+    for asked in (problem, problem, *nearby):
         case, call = call_of(asked, "cuda")
         assert_right(table.gemm(**call), asked, case, call, slack=0.005 * (problem.dtype != "int8"))
     assert servers(table) == {"BoundMatmul"}

@@ -94,7 +94,7 @@ def _card(store: "Reader", database: Path, name: str | None, index: int) -> "Gpu
 
 
 def _winner(store: "Reader", gpu: "Gpu", problem: "Problem") -> "Result":
-    if (result := store.winner(gpu, problem)) is None:
+    if (result := store.winner_or_interval(gpu, problem)) is None:
         raise TunerError(f"{problem} has not been tuned on {gpu.name}. See tune db list, or tune it with tune gemm.")
     return result
 

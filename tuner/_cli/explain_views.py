@@ -48,6 +48,9 @@ def print_explanation(found: Explanation, *, typical: bool) -> None:
     print_text(f"{found.problem} on {gpu.name} ({gpu.arch}, {gpu.sm_count} SMs)")
     if evidence:
         variant = evidence.result.best.variant
+        if interval := evidence.result.interval:
+            runs = "our kernel" if interval.backend == "kernel" else "cuBLASLt"
+            print_paragraph(f"This M stands for the interval {interval} of a range, which runs {runs}.")
         print_paragraph(f"The winner takes {verdict(evidence.result)}: {variant.family} {knobs(variant.config)}")
     start = "It can use them, at a cost." if path.obstacles else "It can use them as it is stored."
     nearest = f"{path.nearest} would use them as it is stored." if path.nearest else ""

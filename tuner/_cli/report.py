@@ -42,4 +42,5 @@ def report(out: Path, database: Path, **filters: Any) -> None:
         title = click.format_filename(database.name)
         page = render(store.winners(selects), ranges, lambda result: store.search_trials(result.search.run_id), title)
     write_output(page, out)
-    printing.print_text(f"Wrote {count:,} winners to {out}.", stderr=True)
+    what = f"{count - len(ranges):,} winners" + f" and {len(ranges):,} ranges" * bool(ranges)
+    printing.print_text(f"Wrote {what} to {out}.", stderr=True)

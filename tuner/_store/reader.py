@@ -181,6 +181,15 @@ class Reader:
         found = self._rows("SELECT * FROM winners WHERE gpu_id = ? AND problem_id = ?", *self._key(gpu, problem))
         return self._result(found[0]["finalist_id"]) if found else None
 
+    def winner_or_interval(self, gpu: Gpu, problem: Problem) -> Result | None:
+        """An interval's result has the M at which it was timed, which need not be this one."""
+
+        def has_it(card: Gpu, other: Problem, first_m: int) -> bool:
+            is_layer = Card.of(card) == Card.of(gpu) and replace(other, m=problem.m) == problem
+            return is_layer and first_m <= problem.m <= other.m
+
+        return self.winner(gpu, problem) or next(iter(self.results_of(self.headlines(has_it), searches=True)), None)
+
     def answer(self, gpu: Gpu, problem: Problem, scope: Scope) -> Result | None:
         """What a finished search of this scope found. For a plain one that is the winner, whoever found it."""
         finished = [run for run in self._runs(gpu, problem, scope) if run["finished_at"]]

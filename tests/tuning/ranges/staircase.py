@@ -4,9 +4,13 @@ import random
 
 from tests.support import write_space
 from tuner._core.hardware import ceil_div, typical_gpu
+from tuner._core.problem import make_problem
+from tuner._core.ranges import Range
 from tuner._core.results import Pick, Toolchain
 from tuner._kernels.compiler import nvrtc
 from tuner._measure.bench import Screening, Setup, Turn
+from tuner._tuning.options import Options, Recipe
+from tuner._tuning.tuner import Tuner
 
 GPU = typical_gpu("sm_80")
 N, K = 2304, 128
@@ -58,3 +62,10 @@ class Staircase:
 
     def back_to_back_us(self, entrant, settle_ms, measure_ms):
         return self._time(entrant)
+
+
+def tune_range(first_m=1, last_m=1000, bench=None, *, into, retune=False, kind=None, **options):
+    """Tunes a range with real compiles into a real database, and returns its result and whether it searched."""
+    recipe = Recipe(Options(space=three_tiles(into.with_name("space.toml")), **{"budget_s": 600} | options))
+    tuner = Tuner(GPU, bench or Staircase(), into, recipe, lambda _: None)
+    return tuner.tune_range(Range(first_m, make_problem((last_m, N, K), **kind or {})), retune=retune)

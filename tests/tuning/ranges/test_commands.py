@@ -32,6 +32,15 @@ def test_every_table_shows_the_intervals(sweep, database, capsys):
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines() if line.strip()} >= set(map(str, expected))
 
 
+def test_explain_answers_for_an_m_in_a_range_with_its_interval(sweep, database):
+    last = sweep(1, 100)[0].intervals[-1]
+    asked = "explain", "--shape", f"100x{N}x{K}", "--gpu", "A100", "--db", database
+    (found,) = tune_json(*asked)
+    assert (found["m"], found["occupancy"] is None) == (last.problem.m, False)
+    assert f"the interval {last.interval} " in tune(*asked).stdout
+    assert "__global__" in tune(*asked, "--source").stdout
+
+
 def test_the_database_its_bundle_and_the_runtime_answer_alike(sweep, database, tmp_path):
     sweep(1, 300)
     assert tune("export", "--format", "bundle", "--out", tmp_path / "b", "--db", database).returncode == 0

@@ -43,7 +43,9 @@ class Explanation(NamedTuple):
 
 
 def explain(db: Database, gpu: Gpu, problem: Problem) -> Explanation:
-    result = Reader(db).winner(gpu, problem)
+    """An M in a tuned range is explained by its interval, at the M where that was timed."""
+    result = Reader(db).winner_or_interval(gpu, problem)
+    problem = result.problem if result else problem
     limits = None if why_unsupported(problem, gpu) else roofline(problem, gpu)
     return Explanation(gpu, problem, find_path(problem, gpu), limits, _evidence(db, result) if result else None)
 
