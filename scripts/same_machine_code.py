@@ -1,6 +1,6 @@
 """Checks that every winner of a database compiles to the same machine code and plan as at another commit.
 
-    python scripts/same_machine_code.py COMMIT [--db tuning.db]
+    python scripts/same_machine_code.py COMMIT [--db PATH]
 
 Run it after reorganising the templates or the families. It needs no GPU. It lists the winners that differ, which
 should be raced before they are trusted, and exits 1 if there are any.
@@ -63,14 +63,14 @@ def _compile(checkout: Path, database: Path, out: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("commit")
-    parser.add_argument("--db", type=Path, default=_ROOT / "tuning.db")
+    parser.add_argument("--db", type=Path, help="default: that commit's tuning.db, whose schema both sides can read")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         archive = subprocess.run(["git", "archive", chosen.commit], cwd=_ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        before = _compile(folder, chosen.db.resolve(), folder / "before")
-        after = _compile(_ROOT, chosen.db.resolve(), folder / "after")
+        database = (chosen.db or folder / "tuning.db").resolve()
+        before, after = _compile(folder, database, folder / "before"), _compile(_ROOT, database, folder / "after")
     differing = sorted(name for name in before if before[name] != after[name])
     print(*differing, f"{len(before) - len(differing)} of {len(before)} winners are the same.", sep="\n")
     sys.exit(bool(differing))

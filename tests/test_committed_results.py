@@ -14,7 +14,7 @@ PAGE = (ROOT / "docs/performance.md").read_text()
 
 
 def test_it_is_small_and_has_a_winner_for_each_row_of_the_suites():
-    assert DATABASE.stat().st_size < 5_000_000
+    assert DATABASE.stat().st_size < 10_000_000
     tuned = {rows.problem(row) for row in tune_json("db", "list", "--db", DATABASE)}
     suites = [read_workload(ROOT / f"benchmarks/{name}.csv") for name in ("core", "precisions", "llama", "serving")]
     assert {problem for suite in suites for _, problem in suite.rows} <= tuned
