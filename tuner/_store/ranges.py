@@ -47,9 +47,7 @@ class RangeReader(Reader):
             has_all = row["first_m"] <= wanted.first_m and wanted.last_m <= layer.m and wanted.at(layer.m) == layer
             if row["finished_at"] and has_all:
                 found = self.range_result(row["run_id"])
-                count = self._rows("SELECT count(*) AS count FROM intervals WHERE range_id = ?", found.run_id)[0][
-                    "count"
-                ]
+                count = self._db.table("intervals").count_where("range_id = ?", [found.run_id])
                 return found if len(found.intervals) == count else None
         return None
 
