@@ -104,14 +104,14 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
       tune db show --shape 16x4096x4096
     """
     from tuner._cli import printing, views
-    from tuner._cli.selection import stored_table, stored_winners
+    from tuner._cli.selection import stored_results
     from tuner._inspect.records import detailed_record
     from tuner._inspect.staleness import is_stale
     from tuner._kernels.compiler.templates import Templates
 
     templates = Templates()
-    wanted = database, gpu, [shape], dtype, layout
-    results = [*stored_winners(*wanted), *(result for result in stored_table(*wanted) if result.interval)]
+    results = stored_results(database, gpu, [shape], dtype, layout, searches=True)
+    results.sort(key=lambda result: result.interval is not None)
     matches = [(result, is_stale(database, result, templates)) for result in results]
     if not matches:
         raise _nothing_for(database, shape, dtype, layout)

@@ -56,10 +56,10 @@ def diff(
 
 
 def _side(path: Path, gpu: str | None, alone: bool) -> list["Result"]:
-    from tuner._cli.selection import stored_winners
+    from tuner._cli.selection import stored_results
     from tuner._core.card import Card
 
-    results = stored_winners(path, gpu, searches=False)
+    results = [result for result in stored_results(path, gpu) if not result.interval]
     if alone and len(cards := sorted({str(Card.of(result.gpu)) for result in results})) > 1:
         raise InputError(f"In {path}, {gpu!r} could be {' or '.join(cards)}. Give the whole name.")
     return results

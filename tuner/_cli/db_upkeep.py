@@ -95,16 +95,7 @@ def prune(
             [{"gpu": s.gpu.name, **asdict(s.problem), **own} for s, own in zip(found, counts, strict=True)]
         )
     elif found:
-        rows = [
-            [
-                s.gpu.name,
-                f"{s.first_m}.." * bool(s.first_m) + str(s.problem),
-                f"{len(s.run_ids):,}",
-                f"{s.trials:,}",
-                "winner" * s.winner,
-            ]
-            for s in found
-        ]
+        rows = [[s.gpu.name, str(s.task), f"{len(s.run_ids):,}", f"{s.trials:,}", "winner" * s.winner] for s in found]
         printing.print_table(("gpu", "shape", "runs", "trials", ""), rows)
         printing.print_text("These were removed." if yes else "Nothing was removed. Add --yes to remove these.")
     else:

@@ -31,7 +31,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
       tune export --format bundle --out bundle
       tune export --format csv --out winners.csv --dtype bf16
     """
-    from tuner._cli.selection import stored_entries, stored_table
+    from tuner._cli.selection import stored_entries, stored_results
     from tuner._deploy.bundle.manifest import pack
     from tuner._deploy.bundle.writing import write_bundle
     from tuner._deploy.header.generator import HEADER, c_header
@@ -39,7 +39,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
 
     if form == "bundle" and out == STANDARD_OUTPUT:
         raise InputError("A bundle is a folder. Name it with --out.")
-    results = stored_table(database, **filters)
+    results = stored_results(database, **filters)
     if not results:
         raise TunerError(f"{database} holds no such winners. See tune db list, or add one with tune gemm.")
     if form == "bundle":

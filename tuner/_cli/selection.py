@@ -40,29 +40,20 @@ def make_selector(
     )
 
 
-def stored_winners(
+def stored_results(
     database: Path,
     gpu: str | None = None,
     shapes: Sequence[str] = (),
     dtype: str | None = None,
     layout: str | None = None,
     *,
-    searches: bool = True,
+    searches: bool = False,
 ) -> list[Result]:
+    """Returns the selected winners and intervals. `searches` adds their trials and runners-up, which is slower."""
     with reading(database) as db:
-        return Reader(db).winners(make_selector(db, database, gpu, shapes, dtype, layout), searches=searches)
-
-
-def stored_table(
-    database: Path,
-    gpu: str | None = None,
-    shapes: Sequence[str] = (),
-    dtype: str | None = None,
-    layout: str | None = None,
-) -> list[Result]:
-    """Returns the selected winners and intervals, without their searches."""
-    with reading(database) as db:
-        return Reader(db).results_of(Reader(db).headlines(make_selector(db, database, gpu, shapes, dtype, layout)))
+        store = Reader(db)
+        selects = make_selector(db, database, gpu, shapes, dtype, layout)
+        return store.results_of(store.headlines(selects), searches=searches)
 
 
 def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:
@@ -83,4 +74,4 @@ def table_index(database: Path, bundle: Path | None, problems: Sequence[Problem]
 
 def table_entries(database: Path, bundle: Path | None) -> list[Entry]:
     """Returns the entries of the bundle if one is named, else those that exporting the database would give."""
-    return read_bundle(bundle) if bundle else stored_entries(database, stored_table(database))
+    return read_bundle(bundle) if bundle else stored_entries(database, stored_results(database))

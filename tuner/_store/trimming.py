@@ -9,6 +9,7 @@ from sqlite_utils import Database
 
 from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
+from tuner._core.ranges import Range, Task
 from tuner._store import rows
 from tuner._store.connection import transaction
 from tuner._store.intervals import standing_intervals
@@ -42,6 +43,10 @@ class Surplus(NamedTuple):
     trials: int
     winner: bool
     first_m: int | None = None
+
+    @property
+    def task(self) -> Task:
+        return Range(self.first_m, self.problem) if self.first_m else self.problem
 
 
 def find_surplus(db: Database, selects: Selector, *, everything: bool = False) -> list[Surplus]:

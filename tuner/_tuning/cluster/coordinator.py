@@ -117,17 +117,17 @@ class _Coordinator:
     def _assign(self, address: str, station: Station, problem: Task, search_s: float | None) -> None:
         recipe, ticket = self._job.recipe, uuid.uuid4().hex
         prior: object
+        journal: StoredJournal
         if isinstance(problem, Range):
             prior = read_range_prior(self._db, station.gpu, problem, recipe, station.nvrtc_version)
+            journal = StoredRangeJournal(self._db)
         else:
             prior = read_prior_results(self._db, station.gpu, problem, recipe, station.nvrtc_version)
+            journal = StoredJournal(self._db)
         # As bytes, since Dask would walk the tuples in search of tasks.
         parcel = pickle.dumps((prior, recipe, search_s))
         future = self._roster.submit(address, contest, self._hardware, self._queue, ticket, parcel)
-        campaign, journal = (
-            self._campaigns[_model(station.gpu)],
-            (StoredRangeJournal if isinstance(problem, Range) else StoredJournal)(self._db),
-        )
+        campaign = self._campaigns[_model(station.gpu)]
         self._assignments[ticket] = _Assignment(address, campaign, problem, journal, future)
 
     def _collect(self) -> None:
