@@ -17,17 +17,14 @@ from typing import NamedTuple
 
 import optuna
 
+from benchmarks.recorded import recorded_times
 from tuner._core.errors import TunerError
-from tuner._core.files import data_path
 from tuner._core.hardware import Target
 from tuner._core.problem import Problem
 from tuner._core.results import TIE
-from tuner._kernels.families import config_of
 from tuner._kernels.pruning import survey
 from tuner._store import connection
-from tuner._store.history import History
-from tuner._tuning.model import Point, Precedent
-from tuner._tuning.neighbours import nearest, point, precedents
+from tuner._tuning.model import Point
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.pipeline import lead
 from tuner._tuning.sampler import Study
@@ -38,13 +35,12 @@ _TPE_ASKS = 5
 
 
 class Recording(NamedTuple):
-    """One problem's candidates that have a record, out of `valid`. The precedents are from other problems alone."""
+    """One problem's candidates that have a record, out of `valid`."""
 
     problem: Problem
     points: list[Point]
     times_us: list[float | None]
     valid: int
-    precedents: list[Precedent]
 
 
 @contextlib.contextmanager
@@ -58,37 +54,24 @@ def unpacked(database: Path) -> Iterator[Path]:
 
 
 def recordings(database: Path, arch: str) -> Iterator[Recording]:
-    """The history is what a new user has: the shipped database."""
     space = Recipe(Options()).space
-    with unpacked(database) as path, connection.reading(path) as db, connection.reading(data_path("tuning.db")) as past:
-        record, history = History(db, arch, "cold"), History(past, arch, "cold")
-        for gpu, problem in record.keys:
-            times_us = {config_of(trial.variant): trial.time_us for trial in record.trials(gpu, problem)}
+    with unpacked(database) as path, connection.reading(path) as db:
+        for (gpu, problem), times_us in recorded_times(db, arch).items():
             valid = survey(space, problem, Target(gpu)).candidates
             recorded = [candidate for candidate in valid if candidate.config in times_us]
-            others = nearest([key for key in history.keys if key[1] != problem], history.trials, gpu, problem)
-            yield Recording(
-                problem,
-                [point(*candidate, problem) for candidate in recorded],
-                [times_us[candidate.config] for candidate in recorded],
-                len(valid),
-                precedents(others, gpu, problem),
-            )
+            points = [Point.of(candidate, problem) for candidate in recorded]
+            yield Recording(problem, points, [times_us[candidate.config] for candidate in recorded], len(valid))
 
 
 def ours(recording: Recording, trials: int, seed: int) -> list[int]:
     """Times arrive as late as they do under --trials."""
-    study, tried, waiting = Study(recording.points, seed, None, recording.precedents), [], deque[int]()
+    study, tried, waiting = Study(recording.points, seed), [], deque[int]()
     for _ in range(trials):
         if len(waiting) == lead(trials, _CORES):
             study.tell(waiting[0], recording.times_us[waiting.popleft()])
         tried.append(study.ask())
         waiting.append(tried[-1])
     return tried
-
-
-def ours_without_history(recording: Recording, trials: int, seed: int) -> list[int]:
-    return ours(recording._replace(precedents=[]), trials, seed)
 
 
 def at_random(recording: Recording, trials: int, seed: int) -> list[int]:
@@ -114,12 +97,7 @@ def plain_tpe(recording: Recording, trials: int, seed: int) -> list[int]:
 
 
 Strategy = Callable[[Recording, int, int], list[int]]
-STRATEGIES: dict[str, Strategy] = {
-    "Ours": ours,
-    "Ours, `--no-history`": ours_without_history,
-    "Random": at_random,
-    "Plain TPE": plain_tpe,
-}
+STRATEGIES: dict[str, Strategy] = {"Ours": ours, "Random": at_random, "Plain TPE": plain_tpe}
 
 
 def shortfall(recording: Recording, tried: Sequence[int]) -> float:

@@ -23,6 +23,19 @@ def tune_after(setup, *arguments):
     return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
 
 
+def test_reading_the_database_imports_no_array_library(database):
+    store_result(database)
+    setup = "import atexit\natexit.register(lambda: print({'numpy', 'pandas'} & set(sys.modules)))"
+    assert tune_after(setup, "db", "list", "--db", database).stdout.endswith("set()\n")
+
+
+def test_no_history_is_still_accepted():
+    assert (
+        tune("gemm", "--shape", "8x64x64", "--dry-run", "--arch", "sm_80", "--trials", 1, "--no-history").returncode
+        == 0
+    )
+
+
 def test_with_no_nvrtc_winners_are_listed_with_staleness_unknown(database):
     store_result(database)
     setup = "from cuda.bindings import nvrtc\nnvrtc.nvrtcVersion = lambda: open('/absent/libnvrtc.so')"

@@ -39,6 +39,17 @@ def test_out_is_filled_and_returned_even_if_it_is_an_input(table):
     torch.testing.assert_close(a, expected)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["matmul", "gemm"])
+@pytest.mark.parametrize(("rows", "columns"), [((3,), (4,)), ((2, 3), (4,)), ((2, 3), (2, 4)), ((), (4,))])
+def test_a_miss_writes_into_out_with_no_copy_that_pytorch_would_not_make(table, method, rows, columns):
+    a, b, out = torch.randn(*rows, 4), torch.randn(*columns, 5), torch.empty(*rows, 5)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        assert getattr(table, method)(a, b, out=out) is out
+    torch.testing.assert_close(out, a @ b)
+    assert not rows or "aten::copy_" not in {event.name for event in profile.events()}
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner._tuning import sampler
-from tuner._tuning.model import Point, Precedent
+from tuner._tuning.model import Point
 from tuner._tuning.sampler import Study
 
 POINTS = [
@@ -68,26 +68,8 @@ def test_times_lead_the_search_where_the_estimates_do_not(seed):
     assert min(map(time_us, search(POINTS, seed, 30, ahead=4))) == 10
 
 
-def precedent(distance, indices, measure=time_us):
-    """Of a problem that takes seven times as long."""
-    points = [POINTS[index]._replace(estimate_us=7 * POINTS[index].estimate_us) for index in indices]
-    return Precedent([distance], points, [7 * measure(index) for index in indices])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_precedent_that_never_tried_the_best_still_points_to_it(seed):
-    others = [index for index in range(seed, 240, 7) if time_us(index) > 10.5]
-    informed, blind = (Study(POINTS, seed, None, known) for known in ([precedent(0.2, others)], []))
-    bests = [min(time_us(study.ask()) for _ in range(6)) for study in (informed, blind)]
-    assert bests[0] < min(10.5, bests[1])
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_misleading_precedent_is_outgrown_and_nothing_is_proposed_twice(seed):
-    wrong = precedent(0.5, range(0, 240, 7), lambda index: 200 / time_us(index))
-    study, order = Study(POINTS, seed, None, [wrong, wrong]), []
-    while study.remaining:
-        order.append(study.ask())
-        study.tell(order[-1], time_us(order[-1]))
+def test_a_past_winner_is_proposed_first_and_only_once():
+    study = Study(POINTS, 0, None, [200, 200])
+    order = [study.ask() for _ in POINTS]
+    assert order[0] == 200
     assert sorted(order) == list(range(240))
-    assert min(map(time_us, order[:40])) == 10

@@ -221,13 +221,12 @@ def test_the_worker_starts_early_only_when_a_search_is_certain(tuner, database, 
         assert events == ["worker"] * early + ["driver"]
 
 
-def test_a_search_opens_with_what_won_on_a_neighbouring_shape(tuner):
+def test_a_retune_opens_with_the_stored_winners_config(tuner):
     times = dict.fromkeys(range(1, 9), 10) | {6: 8}
     tuner(times)[0].tune(PROBLEM)
-    for m, history in ((1536, True), (2048, False)):
-        subject, bench = tuner(times, trials=1, history=history)
-        subject.tune(make_problem((m, 64, 64)))
-        assert (bench.screened == [6]) == history
+    subject, bench = tuner(times, trials=1)
+    subject.tune(PROBLEM, retune=True)
+    assert bench.screened == [6]
 
 
 @pytest.mark.parametrize(("gaining", "budget_s", "tried"), [(False, 10, 5), (True, 10, 10), (False, None, 12)])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from tuner._cli.startup import import_database_library
 from tuner._core.fields import FIELDS, Field
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def _note_shipped(context: click.Context, _: click.Parameter, shipped: bool) -> 
 
 
 def _database(context: click.Context, _: click.Parameter, path: Path) -> Path:
+    import_database_library()
     if not context.meta.get(_SHIPPED):
         return path
     from tuner._core.files import data_path
@@ -138,7 +140,7 @@ _steering_options = _all_of(
         "--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="Seeds the search. Default: 0."
     ),
     click.option("--retune", is_flag=True, help="Search again, and race the stored winner against what is found."),
-    click.option("--no-history", is_flag=True, help="Do not learn from stored or shipped searches."),
+    click.option("--no-history", is_flag=True, hidden=True, expose_value=False),  # does nothing, but was released
     click.option(
         "--family",
         "families",
@@ -186,7 +188,7 @@ _steering_options = _all_of(
 
 
 def search_options(
-    budget_help: str = "Search time for each shape, before the races. Default: 2.5s, unless --trials is given.",
+    budget_help: str = "Search time for each shape, before the races. Default: 2s, unless --trials is given.",
 ) -> Callable[[Command], Command]:
     budget = click.option("--budget", "budget_s", type=_duration, metavar="TIME", help=budget_help)
     return _all_of(budget, _steering_options)
@@ -212,10 +214,10 @@ def make_tasks(shapes: tuple[str, ...], **spelled: Any) -> list["Task"]:
     return list(dict.fromkeys(map(task, shapes)))
 
 
-def make_recipe(families: tuple[str, ...], l2: str, no_history: bool, **options: Any) -> "Recipe":
+def make_recipe(families: tuple[str, ...], l2: str, **options: Any) -> "Recipe":
     """Makes a recipe from the values of `search_options`, less `retune` and `device`."""
     from tuner._core.results import Protocol
     from tuner._tuning.options import Options, Recipe
 
     names = [name.strip().lower() for listed in families for name in listed.split(",")]
-    return Recipe(Options(families=names, protocol=Protocol(l2=l2), history=not no_history, **options))
+    return Recipe(Options(families=names, protocol=Protocol(l2=l2), **options))

@@ -14,6 +14,7 @@ from tuner._cli.arguments import (
     problem_options,
     search_options,
 )
+from tuner._cli.startup import start_driver
 from tuner._core.errors import InputError
 from tuner._core.hardware import ARCHITECTURES, typical_gpu
 
@@ -46,6 +47,8 @@ def gemm(
       tune gemm --shape 512x1536x2048 --experts 128
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
+    if not dry_run:
+        start_driver()
     from tuner._core.ranges import Range
     from tuner._core.support import require_supported
 

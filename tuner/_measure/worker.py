@@ -111,7 +111,7 @@ def _serve(connection: Connection) -> None:
             connection.send((None, error))
         except Exception as error:
             connection.send(
-                (None, TunerError(f"The GPU worker failed with {error!r}. Check the GPU with: tune doctor"))
+                (None, TunerError(f"A worker process failed with {error!r}. Check the GPU with: tune doctor"))
             )
         else:
             connection.send((value, None))

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner._core.kernel import Knob
+from tuner._core.problem import Problem
+from tuner._kernels.pruning import Candidate
 
 # Prior standard deviations, in log time, of what candidates can have in common.
 _OVERALL = 0.3
@@ -17,8 +19,6 @@ _TILING = 0.06
 _ONE_KNOB = 0.015
 _ALL_KNOBS = 0.04
 _NOISE = 0.01
-# How much of what one search showed would show again on the same problem and GPU.
-_REPEATABLE = 0.97
 # A surprise beyond this many deviations is a cliff of that one config, and says little about its neighbours.
 _MAX_SURPRISE = 3.0
 _MAX_OBSERVATIONS = 1000
@@ -30,16 +30,10 @@ class Point(NamedTuple):
     tiling: frozenset[str]
     estimate_us: float
 
-
-class Precedent(NamedTuple):
-    """Times from another problem, GPU or day. The points' estimates are for that problem and GPU.
-
-    `offset` is where it lies from the search in hand. What two searches show is correlated by exp(-L1 distance).
-    """
-
-    offset: Sequence[float]
-    points: Sequence[Point]
-    times_us: Sequence[float | None]
+    @staticmethod
+    def of(candidate: Candidate, problem: Problem) -> "Point":
+        config = candidate.config
+        return Point(config.mapping(problem), vars(config), config.tiling, candidate.estimate_us)
 
 
 class Model:
@@ -48,15 +42,9 @@ class Model:
     So candidates still being compiled already lower the uncertainty around them, and a batch spreads out.
     """
 
-    def __init__(self, candidates: Sequence[Point], precedents: Sequence[Precedent] = ()) -> None:
-        searches = [candidates, *(precedent.points for precedent in precedents)]
-        points = [point for search in searches for point in search]
-        self._size = len(candidates)
-        self._search = np.repeat(np.arange(len(searches)), list(map(len, searches)))
-        self._likeness = _likeness([precedent.offset for precedent in precedents])
+    def __init__(self, points: Sequence[Point]) -> None:
         prior = np.log([point.estimate_us for point in points])
-        fastest = np.log([min(point.estimate_us for point in search) for search in searches])
-        self._lag = np.minimum(prior - fastest[self._search], 1.0)
+        self._lag = np.minimum(prior - prior.min(), 1.0)
         self._family = np.unique([point.family for point in points], return_inverse=True)[1]
         names = sorted({name for point in points for name in point.knobs})
         coordinates = np.array([_coordinates([point.knobs.get(name, 0) for point in points]) for name in names])
@@ -65,26 +53,17 @@ class Model:
         self._blocks = [np.ascontiguousarray(self._coordinates[:, members]) for members in self._members]
         self._is_tiling = [[name in points[members[0]].tiling for name in names] for members in self._members]
 
-        self._mean: NDArray[np.float64] = prior
+        self.mean: NDArray[np.float64] = prior
         alone = _OVERALL**2 + _FAMILY**2 + _TILING**2 + len(names) * _ONE_KNOB**2 + _ALL_KNOBS**2
         self._variance = alone + (_SLOPE * self._lag) ** 2
-        self._rows = np.empty((min(self._size, _MAX_OBSERVATIONS) + len(points) - self._size, len(points)))
+        self._rows = np.empty((min(len(points), _MAX_OBSERVATIONS), len(points)))
         self._chosen: list[tuple[int, float]] = []
         self._times: dict[int, float | None] = {}
         self._absorbed = 0
-        # The log likelihood of the candidates' own times.
-        self.evidence = 0.0
-        for index, time_us in enumerate((t for precedent in precedents for t in precedent.times_us), self._size):
-            self.choose(index)
-            self.observe(index, time_us)
-
-    @property
-    def mean(self) -> NDArray[np.float64]:
-        return self._mean[: self._size]
 
     @property
     def deviation(self) -> NDArray[np.float64]:
-        deviation: NDArray[np.float64] = np.sqrt(np.maximum(self._variance[: self._size], 0))
+        deviation: NDArray[np.float64] = np.sqrt(np.maximum(self._variance, 0))
         return deviation
 
     def choose(self, index: int) -> None:
@@ -104,11 +83,8 @@ class Model:
         while self._absorbed < len(self._chosen) and self._chosen[self._absorbed][0] in self._times:
             chosen, pivot = self._chosen[self._absorbed]
             time = self._times[chosen]
-            surprise = min(1.0, 0.05 / pivot) if time is None else (math.log(time) - self._mean[chosen]) / pivot
-            believed = max(-_MAX_SURPRISE, min(_MAX_SURPRISE, surprise))
-            self._mean += self._rows[self._absorbed] * believed
-            if time is not None and chosen < self._size:
-                self.evidence -= believed * (surprise - believed / 2) + math.log(pivot)
+            surprise = min(1.0, 0.05 / pivot) if time is None else (math.log(time) - self.mean[chosen]) / pivot
+            self.mean += self._rows[self._absorbed] * max(-_MAX_SURPRISE, min(_MAX_SURPRISE, surprise))
             self._absorbed += 1
 
     def _covariance(self, index: int) -> NDArray[np.float64]:
@@ -121,19 +97,8 @@ class Model:
             + _ONE_KNOB**2 * np.exp(-distances).sum(axis=0)
             + _ALL_KNOBS**2 * np.exp(-0.7 * distances.sum(axis=0))
         )
-        search = self._search[index]
-        covariance: NDArray[np.float64] = (
-            _OVERALL**2 * (self._search == search) + pattern * self._likeness[search, self._search]
-        )
+        covariance: NDArray[np.float64] = _OVERALL**2 + pattern
         return covariance
-
-
-def _likeness(offsets: Sequence[Sequence[float]]) -> NDArray[np.float64]:
-    """Between every two searches, the one in hand first."""
-    places = np.array([np.zeros(len(offsets[0]) if offsets else 1), *offsets])
-    likeness: NDArray[np.float64] = _REPEATABLE * np.exp(-np.abs(places[:, None] - places).sum(axis=2))
-    np.fill_diagonal(likeness, 1)
-    return likeness
 
 
 def _coordinates(values: Sequence[Knob]) -> list[float]:

@@ -16,7 +16,7 @@ from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families import FAMILIES
 from tuner._kernels.space import load_space
 
-DEFAULT_BUDGET_S = 2.5
+DEFAULT_BUDGET_S = 2.0
 
 
 def time_limit_s(best_call_us: float) -> float:
@@ -45,7 +45,6 @@ class Options:
     seed: int = 0
     time_limit_s: float | None = None
     protocol: Protocol = field(default_factory=Protocol)
-    history: bool = True
     places: Places = field(default_factory=Places)
 
     @property

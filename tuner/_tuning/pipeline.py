@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
 from tuner._core.errors import InputError, NoKernelError, TunerError, UnsupportedError
+from tuner._core.hardware import ceil_div
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
 from tuner._core.results import Status, Trial, describe_counts
 from tuner._kernels.builder import Builder
 from tuner._kernels.pruning import Candidate, Survey
-from tuner._tuning.model import Precedent
-from tuner._tuning.neighbours import point
 
 _ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
 
 
 def lead(trials: int | None, cores: int) -> int:
     """How far proposals run ahead of the times: enough to keep the cores busy, unless few would then be informed."""
-    return min(2 * cores, max(4, trials // 3)) if trials else 2 * cores
+    busy = ceil_div(3 * cores, 2)
+    return min(busy, max(4, trials // 3)) if trials else busy
 
 
 def require_candidates(found: Survey, problem: Problem, builder: Builder) -> None:
@@ -52,12 +52,14 @@ class Pipeline:
         limit: int | None,
         ahead: int,
         known: Mapping[int, float | None] | None = None,
-        precedents: Sequence[Precedent] = (),
+        proven: Sequence[int] = (),
     ) -> None:
-        from tuner._tuning.sampler import Study  # Optuna is slow to import, and by now the worker is starting too
+        # NumPy and Optuna are slow to import. A stored answer needs neither, and by now the worker is starting too.
+        from tuner._tuning.model import Point
+        from tuner._tuning.sampler import Study
 
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
-        self._study = Study([point(*candidate, problem) for candidate in candidates], seed, known, precedents)
+        self._study = Study([Point.of(candidate, problem) for candidate in candidates], seed, known, proven)
         self._left = self._study.remaining if limit is None else min(limit, self._study.remaining)
         self._ahead = ahead
         self._queue: deque[tuple[int, Future[Kernel | Trial]]] = deque()

@@ -1,16 +1,14 @@
 """All that a search needs from the database, so that it can run where there is none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from tuner._core.files import data_path
 from tuner._core.hardware import Gpu
 from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
 from tuner._store.reader import Reader, Unfinished
-from tuner._tuning.neighbours import Neighbour, read_neighbours
 from tuner._tuning.options import Recipe
 
 
@@ -23,11 +21,10 @@ class PriorResults(NamedTuple):
     unfinished: Unfinished
     previous: Kernel | None
     incumbent: Kernel | None
-    neighbours: Sequence[Neighbour]
 
 
 def read_prior_results(db: Database, gpu: Gpu, problem: Problem, recipe: Recipe, nvrtc_version: str) -> PriorResults:
-    store, options = Reader(db), recipe.options
+    store = Reader(db)
     winner = store.winner(gpu, problem)
     answer = store.answer(gpu, problem, recipe.scope) if recipe.scope else winner
     previous, incumbent = (store.kernel(found.best.digest) if found else None for found in (answer, winner))
@@ -38,5 +35,4 @@ def read_prior_results(db: Database, gpu: Gpu, problem: Problem, recipe: Recipe,
         store.unfinished(gpu, problem, recipe.scope, nvrtc_version),
         previous,
         incumbent,
-        read_neighbours(db, data_path("tuning.db"), gpu, problem, options.protocol.l2) if options.history else (),
     )

@@ -13,29 +13,25 @@ import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner._tuning.model import Model, Point, Precedent
+from tuner._tuning.model import Model, Point
 
 _POOL = 4000  # the best-estimated candidates, which the model covers; the rest follow in order of estimate
-_PROVEN = 3  # how many of the nearest precedents have their fastest config tried at the start
 _OPTIMISM = 1.5  # in standard deviations
-_BENEFIT_OF_DOUBT = 3.0  # in log likelihood
 _JITTER = 0.005  # in log time: lets the seed break near-ties
 
 
 class ValidSetSampler(optuna.samplers.BaseSampler):
-    """Opens with what won nearby and each family's best hope, then takes the lowest optimistic time yet untried."""
+    """Opens with past winners and each family's best hope, then takes the lowest optimistic time yet untried."""
 
     def __init__(
-        self, points: Sequence[Point], seed: int, known: Mapping[int, float | None], precedents: Sequence[Precedent]
+        self, points: Sequence[Point], seed: int, known: Mapping[int, float | None], proven: Sequence[int]
     ) -> None:
         jitter = np.random.default_rng(seed).normal(0, _JITTER, len(points))
         ranked: list[int] = np.argsort(np.log([point.estimate_us for point in points]) + jitter).tolist()
         leaders = {points[index].family: index for index in reversed(ranked)}
-        proven = _proven(points, precedents)
         self._pool = list(dict.fromkeys([*known, *proven, *leaders.values(), *ranked[:_POOL]]))
         self._slots = {index: slot for slot, index in enumerate(self._pool)}
-        pooled = [points[index] for index in self._pool]
-        self._models = [Model(pooled, precedents), *([Model(pooled)] if precedents else [])]
+        self._model = Model([points[index] for index in self._pool])
         self._bias = jitter[self._pool]
         hopes = [self._pool[slot] for slot in np.argsort(self._model.mean + self._bias)]
         openers = {points[index].family: index for index in reversed([*proven, *hopes])}.values()
@@ -46,7 +42,7 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         self._drawn: dict[int, int] = {}
         for index, time_us in known.items():
             self._take(index)
-            self._observe(self._slots[index], time_us)
+            self._model.observe(self._slots[index], time_us)
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         if self._openers:
@@ -62,7 +58,7 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
     ) -> None:
         slot = self._slots.get(self._drawn[trial.number])
         if slot is not None:
-            self._observe(slot, values[0] if values else None)
+            self._model.observe(slot, values[0] if values else None)
 
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
@@ -77,36 +73,16 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
     ) -> dict[str, Any]:
         return {}
 
-    @property
-    def _model(self) -> Model:
-        """Precedents can mislead, so a model without them takes over whenever it explains the times clearly better."""
-        informed, plain = self._models[0], self._models[-1]
-        return plain if plain.evidence > informed.evidence + _BENEFIT_OF_DOUBT else informed
-
-    def _observe(self, slot: int, time_us: float | None) -> None:
-        for model in self._models:
-            model.observe(slot, time_us)
-
     def _take(self, index: int) -> int:
         self._bias[self._slots[index]] = np.inf
-        for model in self._models:
-            model.choose(self._slots[index])
+        self._model.choose(self._slots[index])
         return index
-
-
-def _proven(points: Sequence[Point], precedents: Sequence[Precedent]) -> list[int]:
-    """The candidates that were the fastest in the first precedents."""
-    winners = [
-        min(zip(precedent.times_us, precedent.points, strict=True), key=lambda pair: pair[0] or np.inf)[1]
-        for precedent in precedents[:_PROVEN]
-    ]
-    return [i for won in winners for i, point in enumerate(points) if point[:2] == won[:2]]
 
 
 class Study:
     """Hands out each candidate's index once. Any number may be out at a time.
 
-    `known` has the times from an interrupted search, and `precedents` is nearest first.
+    `known` has the times from an interrupted search, and the `proven` candidates are handed out first.
     The study lives in memory: the database is the record.
     """
 
@@ -115,10 +91,10 @@ class Study:
         points: Sequence[Point],
         seed: int,
         known: Mapping[int, float | None] | None = None,
-        precedents: Sequence[Precedent] = (),
+        proven: Sequence[int] = (),
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study = optuna.create_study(sampler=ValidSetSampler(points, seed, known or {}, precedents))
+        self._study = optuna.create_study(sampler=ValidSetSampler(points, seed, known or {}, proven))
         self._distribution = IntDistribution(0, len(points) - 1)
         self._running: dict[int, optuna.Trial] = {}
         self.remaining = len(points) - len(known or {})

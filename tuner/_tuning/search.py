@@ -12,10 +12,9 @@ from tuner._core.kernel import Kernel, Knob, Variant
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
 from tuner._kernels.families.config import Config, Reason
-from tuner._kernels.pruning import survey
+from tuner._kernels.pruning import Survey, survey
 from tuner._measure.bench import Bench, Fault
 from tuner._tuning.journal import Journal
-from tuner._tuning.neighbours import precedents
 from tuner._tuning.options import Recipe
 from tuner._tuning.pipeline import Pipeline, lead, require_candidates
 from tuner._tuning.prior import PriorResults
@@ -49,10 +48,11 @@ def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
 class Search:
     """Making one prunes the space, takes up what an interrupted search left, and starts compiling."""
 
-    def __init__(self, prior: PriorResults, recipe: Recipe, pool: Executor) -> None:
+    def __init__(self, prior: PriorResults, recipe: Recipe, pool: Executor, found: Survey | None = None) -> None:
+        """`found` is the pruned space, if the caller has it already."""
         problem, builder, options = prior.problem, recipe.builder(prior.gpu), recipe.options
         self._problem, self._builder, self._options = problem, builder, options
-        found = survey(recipe.space, problem, builder.target)
+        found = found or survey(recipe.space, problem, builder.target)
         require_candidates(found, problem, builder)
 
         everything = {(candidate.config.family, candidate.config.knobs): candidate for candidate in found.candidates}
@@ -79,6 +79,7 @@ class Search:
         # An earlier search that found nothing leaves this one its whole allowance.
         self._spent_s, self._uncounted = (spent_s, 0) if self._best else (0.0, len(self.trials))
         indices = {point: index for index, point in enumerate(self._candidates)}
+        proven = [_point(kernel.variant) for kernel in (prior.previous, prior.incumbent) if kernel]
         self._pipeline = Pipeline(
             pool,
             builder,
@@ -88,7 +89,7 @@ class Search:
             limit=options.trials and options.trials - self._count,
             ahead=lead(options.trials, core_count()),
             known={indices[_point(trial.variant)]: trial.time_us for trial in self.trials},
-            precedents=precedents(prior.neighbours, prior.gpu, problem),
+            proven=[indices[point] for point in proven if point in indices],
         )
 
     def run(self, bench: Bench, journal: Journal, listener: Listener, budget_s: float) -> None:

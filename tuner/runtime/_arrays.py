@@ -62,7 +62,11 @@ def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any, bias: Any) -
                 route.enqueue(values, cupy.cuda.get_current_stream().ptr)
                 return c if bias is None or route.fuses_bias else cupy.add(c, bias, out=c)
             dispatcher.count_miss(route)
+        if c.size and bias is None and out is None:
+            return cupy.matmul(a, b)
         if c.size and bias is None:
+            if c.ndim == 2 and c.flags.c_contiguous and not any(cupy.may_share_memory(c, x) for x in (a, b)):
+                return cupy.matmul(a, b, out=c)
             c[...] = cupy.matmul(a, b)
         elif c.size:  # CuPy has no product that adds a bias before it rounds
             wide = cupy.float32 if a.dtype == cupy.float16 else a.dtype

@@ -13,7 +13,7 @@ from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
 from tuner.runtime._request import Request, describe, operand_dtype, other_readings, schema
-from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, launch
+from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, is_writable_by_matmul, launch
 
 
 def gemm(number: int, request: Request, out: Any) -> Any:
@@ -80,6 +80,13 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
     if route.bound is None:
         dispatcher.count_miss(route)
         with route.first_use():
+            if (
+                out is not None
+                and _is_bare(request, problem)
+                and is_writable_by_matmul(out)
+                and _is_apart(out, request)
+            ):
+                return torch.matmul(request.a, request.b, out=out)
             result = composed(request, problem)
         return result if out is None else out.copy_(result)
     ready = _as_kernels_take(request, problem)
@@ -152,11 +159,21 @@ def _route(dispatcher: Dispatcher, request: Request, problem: Problem) -> Route:
 
 def _can_write(out: Any, request: Request) -> bool:
     """Routes are made for a fresh output. This one may be the addend itself, but share memory with no other input."""
-    storage, addend = out.untyped_storage().data_ptr(), request.addend
+    addend = request.addend
     in_place = addend is not None and (addend.data_ptr(), addend.dtype) == (out.data_ptr(), out.dtype)
     inputs = replace(request, addend=None) if in_place else request
-    apart = all(x is None or x.untyped_storage().data_ptr() != storage for x in inputs.tensors)
-    return bool(apart and out.is_contiguous() and out.data_ptr() % ALIGNMENT == 0)
+    return bool(_is_apart(out, inputs) and out.is_contiguous() and out.data_ptr() % ALIGNMENT == 0)
+
+
+def _is_apart(out: Any, request: Request) -> bool:
+    storage = out.untyped_storage().data_ptr()
+    return all(x is None or x.untyped_storage().data_ptr() != storage for x in request.tensors)
+
+
+def _is_bare(request: Request, problem: Problem) -> bool:
+    """Whether PyTorch's plain product is all of the request."""
+    is_plain = not (problem.is_fused or problem.is_packed or problem.experts)
+    return is_plain and problem.element_bytes > 1 and request.a.dtype == request.result_dtype
 
 
 def _op_eager(*arguments: Any) -> Any:

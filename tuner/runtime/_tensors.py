@@ -45,6 +45,11 @@ def is_foreign(a: Any, b: Any) -> bool:
     return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
 
 
+def is_writable_by_matmul(out: Any) -> bool:
+    """Whether `torch.matmul` writes straight into it. It warns of a vector, and refuses some strides."""
+    return bool(out.ndim > 1 and out.is_contiguous())
+
+
 def autocast_dtype(x: Any) -> Any:
     """The type in which autocast runs products on this tensor's device, or None if it is off there."""
     kind = "cuda" if x.is_cuda else "cpu" if x.is_cpu else None

@@ -12,7 +12,7 @@ from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._fused import gemm
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 from tuner.runtime._request import Request, dtype_named, operand_dtype
-from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, launch
+from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, is_writable_by_matmul, launch
 
 __all__ = ["Request", "Tensor", "dtype_named", "gemm", "linear", "matmul", "patch"]
 
@@ -121,8 +121,12 @@ def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
         if left and right and result:
             route = _route(dispatcher, a, left, right, result)
         dispatcher.remember(key, route)
-    if route.bound is None or _overlaps(out, a) or _overlaps(out, b):
+    if _overlaps(out, a) or _overlaps(out, b) or (route.bound is None and not is_writable_by_matmul(out)):
         return out.copy_(_product(dispatcher, a, b, False))
+    if route.bound is None:
+        dispatcher.count_miss(route)
+        with route.first_use():
+            return torch.matmul(a, b, out=out)
     launch(route, out, a=a.data_ptr(), b=b.data_ptr())
     torch.autograd.graph.increment_version(out)
     return out

@@ -3,9 +3,7 @@
 import contextlib
 import math
 import time
-from collections import deque
-from collections.abc import Generator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 
 from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
@@ -22,12 +20,12 @@ from tuner._tuning.ranges.cover import cover
 from tuner._tuning.ranges.pool import Pool
 from tuner._tuning.ranges.prior import RangePrior
 from tuner._tuning.ranges.probing import Probe, next_probe
+from tuner._tuning.ranges.readying import readied_searches
 from tuner._tuning.ranges.sampling import Sampling
 from tuner._tuning.search import Search
 
 _TRIALS_PER_RUNG = 48
 _KEPT_PER_RUNG = 4
-_RUNGS_READIED = 2
 # The share of the budget for screening at the rungs, and the share that the default leaves for the Ms between them.
 _SEARCHING_SHARE = 0.25
 _PROBING_SHARE = 0.35
@@ -50,7 +48,11 @@ class Sweep:
         given_s = budget_s or options.budget_s
         self._started, self._budget_s = time.monotonic(), given_s or ladder.default_budget_s(self._range)
         search_s = _SEARCHING_SHARE * self._budget_s / len(ladder.rungs(self._range))
-        with compile_threads() as threads, contextlib.closing(self._searches(threads)) as searches:
+        recipe = self._recipe.with_trials(options.trials or _TRIALS_PER_RUNG)
+        with (
+            compile_threads() as threads,
+            contextlib.closing(readied_searches(self._prior.searches, recipe, threads)) as searches,
+        ):
             self._take_up_earlier_work(threads)
             for problem, search in searches:
                 self._search(problem, search, math.inf if options.trials and not given_s else search_s)
@@ -90,18 +92,6 @@ class Sweep:
         same = (x for x in problems if builder.generate(config, x).fingerprint == variant.template_hash)
         built = builder.build(config, next(same, problems[0])) if problems else None
         return built if isinstance(built, Kernel) else None
-
-    def _searches(self, threads: Executor) -> Generator[tuple[Problem, Search], None, None]:
-        """Prunes the next rungs' spaces and compiles their first candidates while the GPU works on this one's."""
-        recipe = self._recipe.with_trials(self._recipe.options.trials or _TRIALS_PER_RUNG)
-        pruning, priors = ThreadPoolExecutor(1, "pruning"), self._prior.searches
-        try:
-            readied = deque(pruning.submit(Search, prior, recipe, threads) for prior in priors[:_RUNGS_READIED])
-            for index, prior in enumerate(priors):
-                readied.extend(pruning.submit(Search, x, recipe, threads) for x in priors[index + _RUNGS_READIED :][:1])
-                yield prior.problem, readied.popleft().result()
-        finally:
-            pruning.shutdown(wait=False, cancel_futures=True)
 
     def _search(self, problem: Problem, search: Search, budget_s: float) -> None:
         setup = self._sampling.begin(problem)
