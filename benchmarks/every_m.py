@@ -40,8 +40,8 @@ class Point(NamedTuple):
 
 
 def draw_ms(count: int, last_m: int, rng: random.Random) -> list[int]:
-    """A small M may be drawn several times, and then counts that often."""
-    return sorted(int((last_m + 1) ** rng.random()) for _ in range(count))
+    """Draws one from each equal part of the logarithmic scale. A small M may come several times, and counts so."""
+    return [int((last_m + 1) ** ((part + rng.random()) / count)) for part in range(count)]
 
 
 def copies_of(weight_bytes: int) -> int:
