@@ -19,6 +19,7 @@ from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
 from tuner._cli.numerics import numerics
 from tuner._cli.report import report
+from tuner._cli.startup import collect_less_often
 from tuner._cli.verify import verify
 from tuner._cli.workload import workload
 from tuner._core.errors import TunerError
@@ -45,6 +46,7 @@ class _Commands(click.Group):
     """Every failure ends as a line or two on standard error."""
 
     def main(self, *arguments: Any, **options: Any) -> Any:
+        collect_less_often()
         try:
             return super().main(*arguments, **options)
         except OSError as error:  # from printing the help or the version

@@ -188,7 +188,7 @@ _steering_options = _all_of(
 
 
 def search_options(
-    budget_help: str = "Search time for each shape, before the races. Default: 2s, unless --trials is given.",
+    budget_help: str = "Search time for each shape, before the races. Default: 1.7s, unless --trials is given.",
 ) -> Callable[[Command], Command]:
     budget = click.option("--budget", "budget_s", type=_duration, metavar="TIME", help=budget_help)
     return _all_of(budget, _steering_options)

@@ -1,11 +1,19 @@
 """Shortens the start of a command. These act on the whole process, so they are for the command line alone."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import sys
 import threading
 
 from tuner._core.errors import TunerError
+
+
+def collect_less_often() -> None:
+    """Imports and pruning make many objects and little garbage, and what is left at exit needs no collecting."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def import_database_library() -> None:

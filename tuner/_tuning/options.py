@@ -16,7 +16,7 @@ from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families import FAMILIES
 from tuner._kernels.space import load_space
 
-DEFAULT_BUDGET_S = 2.0
+DEFAULT_BUDGET_S = 1.7
 
 
 def time_limit_s(best_call_us: float) -> float:

@@ -92,7 +92,8 @@ class Search:
             proven=[indices[point] for point in proven if point in indices],
         )
 
-    def run(self, bench: Bench, journal: Journal, listener: Listener, budget_s: float) -> None:
+    def run(self, bench: Bench, journal: Journal, listener: Listener, budget_s: float, least: int = 0) -> None:
+        """Screens the `least` number of candidates even if that overruns the budget."""
         start = saved_at = time.monotonic()
         saved = len(self.trials)
         gain = _Gain(_time_us(self._best), self._count, self._spent_s / budget_s)
@@ -105,7 +106,7 @@ class Search:
         try:
             while self._pipeline:
                 used = (self._spent_s + time.monotonic() - start) / budget_s
-                if used >= 1 and (self._best or self._failures >= _PERSISTENCE):
+                if used >= 1 and self._count >= least and (self._best or self._failures >= _PERSISTENCE):
                     break
                 if self._best and self._count - gain.trials >= _STALL_TRIALS and used - gain.used >= _STALL_BUDGET:
                     break

@@ -119,3 +119,9 @@ def test_a_range_too_large_for_the_card_touches_nothing(sweep, database):
     with pytest.raises(UnsupportedError, match="too large"):
         sweep(1, 16_000_000)
     assert not database.exists()
+
+
+def test_a_rung_screens_its_first_candidates_whatever_the_budget(sweep, database):
+    sweep(1, 16, budget_s=1e-9)
+    screened = "SELECT m, count(*) FROM trials JOIN runs ON runs.id = run_id JOIN problems ON problems.id = problem_id"
+    assert sql(database, f"{screened} GROUP BY m") == [(m, len(TILES)) for m in (1, 8, 16)]

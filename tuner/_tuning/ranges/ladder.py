@@ -4,10 +4,12 @@ from tuner._core.hardware import ceil_div
 from tuner._core.ranges import Range
 from tuner._kernels.families.launch import CHUNK_BYTES
 
-_DEFAULT_S_PER_RUNG = 2.8
+_DEFAULT_S_PER_RUNG = 2.7
 _LEAST_S_PER_RUNG = 1.2
-# The powers of two from 8, and from 48 the numbers half-way between them.
-_RUNGS = sorted({*(2**power for power in range(3, 31)), *(3 * 2**power for power in range(4, 30))})
+# One row, the powers of two from 8, and from 48 the numbers half-way between them.
+_RUNGS = sorted({1, *(2**power for power in range(3, 31)), *(3 * 2**power for power in range(4, 30))})
+# A packed weight cannot leave to cuBLASLt the Ms that suit no rung's tiles, so its rungs are closer.
+_PACKED_RUNGS = sorted({*_RUNGS, *(5 * 2**power for power in range(4, 29))})
 
 
 def stride(tuned: Range) -> int:
@@ -26,7 +28,8 @@ def ends(tuned: Range) -> tuple[int, int]:
 
 def rungs(tuned: Range) -> list[int]:
     first, last = ends(tuned)
-    return [*(m for m in _RUNGS if first <= m < last and m % stride(tuned) == 0), last]
+    ladder = _PACKED_RUNGS if tuned.largest.is_packed else _RUNGS
+    return [*(m for m in ladder if first <= m < last and m % stride(tuned) == 0), last]
 
 
 def default_budget_s(tuned: Range) -> float:

@@ -9,6 +9,7 @@ from tuner._tuning.ranges.landscape import Landscape
 
 # Gains smaller than this, in the logarithm of a time, are not worth a race or a kernel.
 LEAST_GAIN = 0.01
+_FAR_BEHIND = 0.1
 _FINEST_ROWS = 16
 _FINEST_SHARE = 1 / 8
 
@@ -43,7 +44,10 @@ def _probes(landscape: Landscape, smaller_m: int, larger_m: int, stride: int) ->
     steps = landscape.steps
     starts = [(steps.start(x.variant, larger_m, smaller_m), x.digest) for x in leaders(landscape, larger_m)]
     ends = [(steps.end(x.variant, smaller_m, larger_m), x.digest) for x in leaders(landscape, smaller_m)]
-    reached = [*sorted(starts)[:1], *sorted(ends)[-1:]]
+    # Within its step a kernel hardly gets quicker, so there is no use in racing it at an M where it is far behind.
+    is_far_behind = min(landscape.at(larger_m).values()) - min(landscape.at(smaller_m).values()) > _FAR_BEHIND
+    hopeful = [(m, digest) for m, digest in starts if not (m == smaller_m and is_far_behind)]
+    reached = [*sorted(hopeful)[:1], *sorted(ends)[-1:]]
     yield from (Probe(m, digest) for m, digest in reached if digest not in landscape.samples.get(m, ()))
     # A leader whose step ends at its own M says nothing about the next one.
     if starts and min(starts)[0] == larger_m:

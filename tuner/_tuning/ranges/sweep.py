@@ -25,6 +25,7 @@ from tuner._tuning.ranges.sampling import Sampling
 from tuner._tuning.search import Search
 
 _TRIALS_PER_RUNG = 48
+_LEAST_TRIALS_PER_RUNG = 12
 _KEPT_PER_RUNG = 4
 # The share of the budget for screening at the rungs, and the share that the default leaves for the Ms between them.
 _SEARCHING_SHARE = 0.25
@@ -95,7 +96,7 @@ class Sweep:
 
     def _search(self, problem: Problem, search: Search, budget_s: float) -> None:
         setup = self._sampling.begin(problem)
-        search.run(self._bench, self._journal, lambda _: self._report(), budget_s)
+        search.run(self._bench, self._journal, lambda _: self._report(), budget_s, _LEAST_TRIALS_PER_RUNG)
         self._pool.ban(trial.variant for trial in search.trials if trial.status.is_failure)
         times = {trial.variant: trial.time_us for trial in search.trials if trial.time_us}
         for kernel in search.fastest(_KEPT_PER_RUNG):
