@@ -2,12 +2,13 @@
 
     python -m scripts.refresh_winners tuning.db
 
-It searches for nothing, so it is several times quicker than a retune. It lists the winners whose configs no longer
-work, which need `tune gemm --retune`, and exits 1 if there are any.
+It searches for nothing, so it is several times quicker than a retune, and each winner keeps the trials that chose it.
+It lists the winners whose configs no longer work, which need `tune gemm --retune`, and exits 1 if there are any.
 """
 
 import argparse
 import contextlib
+import json
 import random
 import sys
 from pathlib import Path
@@ -38,7 +39,9 @@ def rebuild(stale: Result, recipe: Recipe) -> Kernel | Trial | None:
 def confirm(db: Database, bench: Bench, stale: Result, kernel: Kernel, recipe: Recipe) -> Result | None:
     problem, options, journal = stale.problem, recipe.options, StoredJournal(db)
     setup = prepare(bench, problem, options, stale.best.timing.time_us)
-    journal.begin(make_run(stale.gpu, problem, recipe, setup, {}))
+    search = db.table("runs").get(stale.search.run_id)
+    journal.begin(make_run(stale.gpu, problem, recipe, setup, json.loads(search["pruned"])))
+    journal.add_trials(Reader(db).search_trials(search["id"]), search["search_s"])
     finals = Finals(bench, journal, problem, options, random.Random(options.seed), lambda _: None)
     if confirmation := finals.confirm(kernel, finals.best_picks(setup.picks, places=1)):
         journal.finish([confirmation.standing], confirmation.baseline, confirmation)

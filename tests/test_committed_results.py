@@ -20,6 +20,14 @@ def test_it_is_small_and_has_a_winner_for_each_row_of_the_suites():
     assert {problem for suite in suites for _, problem in suite.rows} <= tuned
 
 
+def test_both_cards_have_llamas_layers_at_every_m():
+    listed = tune_json("db", "list", "--shipped")
+    for card in ("H200", "H100"):
+        for layer in ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)):
+            own = [row for row in listed if card in row["gpu"] and (row["n"], row["k"]) == layer]
+            assert {m for row in own for m in range(row["first_m"], row["last_m"] + 1)} == set(range(1, 8193))
+
+
 def test_the_published_times_and_means_are_those_that_were_stored():
     query = """
     SELECT problems.*, finalists.time_us AS ours, baselines.time_us AS theirs, separate_pass

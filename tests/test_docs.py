@@ -15,10 +15,17 @@ PAGES = {
 }
 
 
+@pytest.fixture(scope="module")
+def one_cards_database(tmp_path_factory):
+    path = shutil.copy(ROOT / "tuning.db", tmp_path_factory.mktemp("docs"))
+    assert tune("db", "prune", "--gpu", "H100", "--winners", "--yes", "--db", path).returncode == 0
+    return path
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_a_pages_commands_work_in_order(tmp_path, page):
+def test_a_pages_commands_work_in_order(tmp_path, one_cards_database, page):
     for name in ("tuning.db", "before.db", "my.db"):
-        shutil.copy(ROOT / "tuning.db", tmp_path / name)
+        shutil.copy(one_cards_database, tmp_path / name)
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     for command in PAGES[page]:
         done = tune(*shlex.split(command), cwd=tmp_path, CUDA_VISIBLE_DEVICES="")

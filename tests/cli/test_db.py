@@ -48,8 +48,9 @@ def test_trials_show_every_fate_even_with_no_winner(database):
 
 def test_the_views_agree_with_the_commands():
     listed = tune_json("db", "list", "--db", REAL)
-    viewed = tune_json("db", "sql", "SELECT * FROM results", "--db", REAL)
-    for name, digits in (("speedup", 3), ("tflops", 1)):
+    both = "SELECT speedup, time_us FROM results UNION ALL SELECT speedup, time_us FROM interval_log"
+    viewed = tune_json("db", "sql", both, "--db", REAL)
+    for name, digits in (("speedup", 3), ("time_us", 2)):
         assert sorted(row[name] for row in viewed) == pytest.approx(sorted(r[name] for r in listed), abs=10**-digits)
     assert sql(REAL, "SELECT count(*) FROM trial_log") == sql(REAL, "SELECT count(*) FROM trials")
 

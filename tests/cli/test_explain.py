@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 from tests.store.records import store_result
-from tests.support import ROOT, tune, tune_json
+from tests.support import ROOT, sql, tune, tune_json
 from tuner._inspect.explain.explanation import explain
 from tuner._store import connection
 from tuner._store.reader import Reader
@@ -17,9 +19,12 @@ def test_every_committed_winner_is_explained_and_none_beats_its_roofline():
             assert found.path.tensor_cores == any(found.evidence.instructions[kind] for kind in ("HGMMA", "HMMA"))
 
 
-def test_the_committed_profile_and_probes_are_shown():
-    (record,) = tune_json("explain", "--shape", "4096x4096x4096", *REAL)
-    text = " ".join(tune("explain", "--shape", "4096x4096x4096", *REAL).stdout.split())
+def test_a_profile_and_the_probes_are_shown(database):
+    shutil.copy(ROOT / "tuning.db", database)
+    won = "SELECT kernel_id FROM winners JOIN finalists ON id = finalist_id WHERE problem_id = profiles.problem_id"
+    sql(database, f"UPDATE profiles SET kernel_id = ({won})")
+    (record,) = tune_json("explain", "--shape", "4096x4096x4096", "--db", database)
+    text = " ".join(tune("explain", "--shape", "4096x4096x4096", "--db", database).stdout.split())
     assert f"tensor pipe was busy {record['profile']['tensor_pipe']:.1%}" in text
     assert f"keeps {record['numerics']['accumulator_bits']} bits and rounds toward zero" in text
     assert {peer["matches"] for peer in record["same_bits"]} == {True, False}

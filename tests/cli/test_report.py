@@ -38,7 +38,7 @@ def opened(tmp_path):
 
 
 def test_every_chart_is_drawn_and_the_table_sorts(opened):
-    page, winners = opened(ROOT / "tuning.db"), tune_json("db", "list", "--db", ROOT / "tuning.db")
+    page, winners = opened(ROOT / "tuning.db"), tune_json("db", "sql", "SELECT * FROM results", "--shipped")
     counts = {chart: page.locator(f"#{chart} {mark}").count() for chart, mark in MARKS.items()}
     assert min(counts.values()) > 0
     assert counts["speedups-0"] == counts["roofline-0"] == len(winners)
@@ -47,9 +47,10 @@ def test_every_chart_is_drawn_and_the_table_sorts(opened):
     before = page.inner_text("#funnel")
     page.select_option("#problem", index=len(winners) - 1)
     assert page.inner_text("#funnel") != before
+    listed = tune_json("db", "list", "--shipped")
     for pick in (min, max):
         page.get_by_role("button", name="Ours, us").click()
-        assert page.locator("tbody td").nth(3).inner_text() == f"{pick(row['time_us'] for row in winners):.2f}"
+        assert page.locator("tbody td").nth(3).inner_text() == f"{pick(row['time_us'] for row in listed):.2f}"
 
 
 def test_a_range_is_drawn_against_m_with_a_row_for_each_interval(opened, database):

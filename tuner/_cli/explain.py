@@ -72,7 +72,7 @@ def explain(
         _profile(problems, device, database)
     with connection.reading(database, missing_ok=not (gpu or listings)) as db:
         store = Reader(db)
-        card = typical_gpu(arch) if arch else _card(store, database, gpu, device)
+        card = typical_gpu(arch) if arch else _card(store, database, gpu, device, problems)
         if listings:
             click.echo(_listing(store.kernel(_winner(store, card, problems[0]).best.digest), card.arch, ptx, sass))
             return
@@ -84,12 +84,15 @@ def explain(
         explain_views.print_explanation(one, typical=bool(arch))
 
 
-def _card(store: "Reader", database: Path, name: str | None, index: int) -> "Gpu":
+def _card(store: "Reader", database: Path, name: str | None, index: int, problems: list["Problem"]) -> "Gpu":
     from tuner._cli.cards import stored_card
     from tuner._gpu import device
 
     if name is None and device.local_card(index):
         return device.describe(index)
+    tuned_on = [card for card in store.gpus() if all(store.winner(card, problem) for problem in problems)]
+    if name is None and len(tuned_on) == 1:
+        return tuned_on[0]
     return stored_card(store, database, name, "Name one with --gpu, or an architecture with --arch.")
 
 

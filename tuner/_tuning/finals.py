@@ -22,7 +22,6 @@ from tuner._tuning.search import failed_trial
 _FINAL_PICKS = 2
 # A pick that screens this much slower than the best cannot win: sustained load moves the order by a few percent.
 _HOPELESS = 1.15
-_BACK_TO_BACK_ROUNDS = 2
 
 
 def heats_protocol(full: Protocol) -> Protocol:
@@ -119,12 +118,17 @@ class Finals:
         return race(self.bench, entrants, protocol, self.rng, self._on_fault, on_round, stop)
 
     def _back_to_back_us(self, entrants: Sequence[Entrant]) -> dict[Entrant, float]:
+        """The card has rested while the race was verified, so the first turn settles for as long as a warm-up.
+
+        The turns go there and back, which cancels what drift is left.
+        """
         brief = heats_protocol(self.protocol)
         times: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
-        for entrant in list(entrants) * _BACK_TO_BACK_ROUNDS:
+        for turn, entrant in enumerate([*entrants, *reversed(entrants)]):
+            settle_ms = brief.settle_ms if turn else 2 * self.protocol.settle_ms
             try:
                 if entrant in times:
-                    times[entrant].append(self.bench.back_to_back_us(entrant, brief.settle_ms, brief.measure_ms))
+                    times[entrant].append(self.bench.back_to_back_us(entrant, settle_ms, brief.measure_ms))
             except Fault as fault:
                 del times[entrant]
                 self._on_fault(entrant, fault)
