@@ -1,4 +1,4 @@
-"""Patches a small PyTorch model, checks it, and saves the shapes that are still to tune.
+"""Patches a small PyTorch model, checks it, reports on it, and saves the shapes that are still to tune.
 
 tune export --format bundle --out bundle
 python examples/model.py bundle missed.csv
@@ -29,6 +29,7 @@ def main() -> None:
         print(f"Patched {table.patch(model)} layers.")
         torch.testing.assert_close(model(x), expected, rtol=2e-2, atol=1e-2)
 
+    print(table.report())
     for n in (4096, 1000):
         found = table.lookup(16, n, 4096)
         print(f"16x{n}x4096: {found.match}. {found.reason}")

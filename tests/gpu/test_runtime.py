@@ -192,7 +192,7 @@ def test_a_compiled_patched_layer_has_the_right_gradients_from_our_kernels(table
             (y, *torch.autograd.grad(y, [x, *layer.parameters()], upstream)), expected, strict=True
         ):
             assert (ours.float() - theirs.float()).norm() < 1e-2 * theirs.float().norm()
-    assert (served_by(table), table.misses) == ({"BoundPlan"}, {})
+    assert (table.report().hits, table.misses) == (6, {})
 
 
 def test_autocast_is_followed(table):

@@ -1,6 +1,8 @@
 """On the CPU every product falls back, which still runs the checks, the op, its gradients and the patching."""
 
 import copy
+import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -118,19 +120,26 @@ def test_a_call_compiles_into_one_graph_that_holds_the_op(table):
     assert any("gemm_tuner.matmul" in target for target in targets)
 
 
-def test_a_patched_model_keeps_its_state_and_its_gradients_when_compiled(table):
-    class Custom(torch.nn.Linear):
-        pass
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_call_keeps_the_op(table, strict):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return table.linear(x, self.weight, self.bias)
 
-    plain = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Tanh(), torch.nn.Linear(6, 3, bias=False), Custom(3, 2))
-    patched = copy.deepcopy(plain)
-    assert table.patch(patched) == table.patch(patched) == 2
-    assert type(patched[3]) is Custom
-    assert list(patched.state_dict()) == list(plain.state_dict())
-    patched = copy.deepcopy(patched)
-    compiled = torch.compile(patched, fullgraph=True)
-    for rows in (5, 7):
-        for model in (plain, compiled):
-            model(torch.linspace(-1, 1, 4 * rows).view(rows, 4)).square().sum().backward()
-    for ours, theirs in zip(patched.parameters(), plain.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad)
+    layer, x = Layer(4, 5), torch.randn(3, 4)
+    exported = torch.export.export(layer, (x,), strict=strict)
+    assert "gemm_tuner.matmul" in exported.graph_module.code
+    torch.testing.assert_close(exported.module()(x), layer(x))
+
+
+def test_a_module_that_holds_a_table_is_copied_and_pickled(table, bundle, monkeypatch):
+    holder = torch.nn.Module()
+    holder.table = table
+    pickled = pickle.dumps(holder)
+    assert copy.deepcopy(holder).table is pickle.loads(pickled).table is table
+    monkeypatch.setattr("tuner.runtime._api._TABLES", {})
+    assert pickle.loads(pickled).table.lookup(16, 256, 512).match == "exact"
+    monkeypatch.setattr("tuner.runtime._api._TABLES", {})
+    shutil.rmtree(bundle)
+    with pytest.warns(RuntimeWarning, match="could not be loaded again"):
+        assert pickle.loads(pickled).table.lookup(16, 256, 512).match == "miss"

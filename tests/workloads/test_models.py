@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -178,8 +179,8 @@ def test_the_layers_are_those_that_transformers_builds(tmp_path, kind):
 @pytest.mark.parametrize(
     ("changes", "ranks", "cause"),
     [
-        ({"model_type": "mamba"}, 1, "architecture 'mamba' is not known"),
-        ({"model_type": None, "architectures": ["Odd"]}, 1, "Odd.* has no model_type"),
+        ({"model_type": "mamba"}, 1, "architecture 'mamba' needs Transformers"),
+        ({"model_type": None, "architectures": ["Odd"]}, 1, "Odd.* needs Transformers"),
         ({"model_type": ["llama"]}, 1, "model_type is"),
         ({"model_type": "gemma"}, 1, "no head_dim, which is never guessed"),
         ({"hidden_size": None}, 1, "no hidden_size"),
@@ -194,6 +195,7 @@ def test_the_layers_are_those_that_transformers_builds(tmp_path, kind):
         ({"model_type": "mixtral", "num_experts": 2, "num_experts_per_tok": 4}, 1, "only 2 experts"),
     ],
 )
-def test_a_config_that_cannot_be_trusted_is_refused(tmp_path, changes, ranks, cause):
+def test_without_transformers_a_config_that_cannot_be_trusted_is_refused(tmp_path, changes, ranks, cause, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=f"input: .*{cause}"):
         layers(tmp_path, LLAMA | changes, ranks=ranks)

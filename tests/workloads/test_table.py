@@ -108,3 +108,12 @@ def test_any_body_gives_rows_or_a_clear_error(tmp_path, body):
         assert "suite.csv" in str(error)
     else:
         assert all(min(row.problem.m, row.problem.n, row.problem.k) >= 1 for row in rows)
+
+
+@pytest.mark.parametrize("text", ["m,n,k\n1 .. 64,8,8\n16,8,8\n", "shape\n1..64x8x8\n16x8x8\n"])
+def test_a_rows_m_may_be_a_range(tmp_path, text):
+    (tmp_path / "shapes.csv").write_text(text)
+    assert [str(x.task) for x in read_workload(tmp_path / "shapes.csv").demands] == [
+        "1..64x8x8 bf16 nt",
+        "16x8x8 bf16 nt",
+    ]

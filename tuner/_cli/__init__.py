@@ -18,6 +18,7 @@ from tuner._cli.export import export
 from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
 from tuner._cli.numerics import numerics
+from tuner._cli.programs import record, run
 from tuner._cli.report import report
 from tuner._cli.startup import collect_less_often
 from tuner._cli.verify import verify
@@ -82,7 +83,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[gemm, workload, bench, db, explain, report, numerics, export, lookup, verify, doctor],
+    commands=[gemm, workload, record, run, bench, db, explain, report, numerics, export, lookup, verify, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")

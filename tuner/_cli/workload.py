@@ -1,5 +1,6 @@
 """`tune workload`."""
 
+import functools
 import importlib.util
 import re
 import time
@@ -58,6 +59,12 @@ def _devices(text: str) -> list[int]:
     help="Tokens in a pass: a range such as 1..8192, or for a model a list. Default: 1,16,64.",
 )
 @click.option("--tp", type=click.IntRange(min=1), metavar="N", help="For a model: tensor-parallel ranks. Default: 1.")
+@click.option(
+    "--for",
+    "framework",
+    type=click.Choice(["transformers", "vllm"], case_sensitive=False),
+    help="For a model: the shapes that table.patch asks for, or the fused ones.",
+)
 @click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate, up and each expert apart.")
 @click.option("--dtype", metavar="TYPE", help="Use this type in place of the file's.")
 @click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
@@ -71,6 +78,7 @@ def workload(
     file: Path,
     tokens: tuple[list[int | tuple[int, int]], ...],
     tp: int | None,
+    framework: str | None,
     unfused: bool,
     dtype: str | None,
     bucket: bool,
@@ -86,13 +94,14 @@ def workload(
 ) -> None:
     """Tune a model or a trace, and predict its gain over cuBLASLt.
 
-    FILE is a Hugging Face config.json or its folder, a PyTorch TunableOp file, a cuBLASLt log, DeepBench's CSV, or CSV
-    or JSON with m, n and k. After an interruption, run the same command to go on.
+    FILE is a Hugging Face config.json, its folder or its Hub id, a PyTorch TunableOp file, a cuBLASLt log,
+    DeepBench's CSV, or CSV or JSON with m, n and k. After an interruption, run the same command to go on.
 
     \b
     Examples:
       tune workload config.json --tokens 1..8192
       tune workload config.json --tp 8 --tokens 1,16,64,4096
+      tune workload Qwen/Qwen3-8B --for transformers --tokens 1
       tune workload cublaslt.log --bucket --list
       tune workload shapes.csv --budget 10m --devices all
     """
@@ -109,8 +118,11 @@ def workload(
     # Beside a range, a single count is a range too.
     spans = [(x, x) if isinstance(x, int) else x for x in given] if counts != given else []
     deployment = None
-    if given or tp or unfused:
-        deployment = Deployment(counts or Deployment().tokens, tp or 1, not unfused, list(dict.fromkeys(spans)))
+    if unfused and framework == "vllm":
+        raise InputError("vLLM fuses its layers, so --for vllm does not go with --unfused. Leave one out.")
+    if given or tp or unfused or framework:
+        fused = not unfused and framework != "transformers"
+        deployment = Deployment(counts or Deployment().tokens, tp or 1, fused, list(dict.fromkeys(spans)), framework)
     found = read_workload(file, deployment, dtype=dtype, bucket=bucket)
     if list_only:
         workload_views.print_list(found, as_json)
@@ -170,4 +182,5 @@ def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -
     from tuner._tuning.cluster.coordinator import tune_on_cluster
 
     with clients.start(devices) if devices else clients.join(scheduler or "") as client:
-        return tune_on_cluster(job, client, lambda text: printing.print_text(text, stderr=True))
+        say = functools.partial(printing.print_text, stderr=True)
+        return [row for part in job.parts() for row in tune_on_cluster(part, client, say)]

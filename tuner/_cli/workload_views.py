@@ -49,9 +49,8 @@ def print_rows(rows: Sequence["Row"], database: Path, as_json: bool) -> None:
 
     if as_json:
         print_json([record for row in rows for record in _row_records(row)])
-    for gpu, members in itertools.groupby(rows, lambda row: row.gpu):
+    for (gpu, are_ranges), members in itertools.groupby(rows, lambda row: (row.gpu, bool(row.demand.first_m))):
         own = list(members)
-        are_ranges = any(row.demand.first_m for row in own)
         print_text(gpu.name, stderr=as_json)
         if are_ranges and not as_json:
             for tuned in filter(None, (row.tuned for row in own)):

@@ -35,14 +35,18 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def write_user_file(path: Path, text: str) -> None:
-    """Replaces a file that the user named, unless that would destroy a database or something that is no file."""
+    require_replaceable(path)
+    replace_file(path.resolve(), text.encode(errors="backslashreplace"))
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuses a path that the user named if writing it would destroy a database or something that is no file."""
     if path.exists():
         if not path.is_file():
             raise InputError(f"{path} is not a regular file. Name a file.")
         with path.open("rb") as file:
             if file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC:
                 raise InputError(f"{path} is a database, which writing there would destroy. Name another file.")
-    replace_file(path.resolve(), text.encode(errors="backslashreplace"))
 
 
 def copy_permissions(old: Path, new: Path) -> None:

@@ -1,7 +1,7 @@
 """The weight matrices of each known architecture, as one rank of a tensor-parallel group holds them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -15,8 +15,22 @@ class Routing(NamedTuple):
     per_token: int = 1
 
 
+class Rows(NamedTuple):
+    """How a layer's M follows from the tokens. With `item_tokens`, `fixed` is for each input of that many."""
+
+    per_token: int = 1
+    fixed: int = 0
+    item_tokens: int = 0
+
+    def at(self, tokens: int) -> int:
+        return self.per_token * tokens + self.fixed * (ceil_div(tokens, self.item_tokens) if self.item_tokens else 1)
+
+
 class Layer(NamedTuple):
-    """A product that `repeats` of the model's blocks make. A dense one is a lone expert."""
+    """A product that `repeats` of the model's blocks make. A dense one is a lone expert.
+
+    `dtype` is set if the layer keeps a type of its own, whatever the model's.
+    """
 
     name: str
     n: int
@@ -25,6 +39,8 @@ class Layer(NamedTuple):
     routing: Routing = Routing()
     layout: str = "nt"
     bias: bool = False
+    dtype: str | None = None
+    rows: Rows = Rows()
 
 
 Layers: TypeAlias = Iterator[Layer]
@@ -102,6 +118,11 @@ def _llama(model: Model, needs: tuple[str, ...] = (), qkv_bias: bool = False) ->
     yield model.head(model.hidden)
 
 
+def _phi3(model: Model) -> Layers:
+    """QKV and gate-up are single layers even in plain Transformers."""
+    return _llama(replace(model, fused=True))
+
+
 def _mixtral(model: Model, needs: tuple[str, ...] = ()) -> Layers:
     yield from _attention(model, needs, False)
     yield from model.experts("intermediate_size", model.blocks)
@@ -171,7 +192,8 @@ def _each(names: str, layers: Callable[[Model], Layers]) -> dict[str, Callable[[
 
 # By `model_type`. Many others have these settings and yet other layers, so nothing is inferred from the settings.
 ARCHITECTURES = {
-    **_each("llama phi3 granite olmo olmo2 cohere", _llama),
+    **_each("llama granite olmo olmo2 cohere", _llama),
+    **_each("phi3", _phi3),
     **_each("mistral smollm3", partial(_llama, needs=_KV)),
     **_each("qwen2 qwen2_vl qwen2_vl_text qwen2_5_vl qwen2_5_vl_text", partial(_llama, needs=_KV, qkv_bias=True)),
     **_each("qwen3 qwen3_vl_text gemma gemma2 gemma3_text", partial(_llama, needs=_KV_AND_HEAD)),

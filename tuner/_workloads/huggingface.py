@@ -1,22 +1,25 @@
 """A Hugging Face config.json: the products of one forward pass at each number of tokens."""
 
+import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tuner._core.errors import InputError
+from tuner._core.errors import InputError, install_command
 from tuner._core.formats import DENSE, parse_dtype
 from tuner._core.problem import Problem, make_problem, parse_dimension
 from tuner._core.results import describe_span
 from tuner._core.support import why_unsupported
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
 from tuner._workloads.quantisation import Scheme, read_scheme
-from tuner._workloads.settings import Settings
-from tuner._workloads.workload import Skip, Use
+from tuner._workloads.settings import MissingSetting, Settings
+from tuner._workloads.workload import Found, Note, Skip, Use
 
 _EXPERT_NOTE = "Tokens are spread evenly over the experts, and each expert's product is a call of its own."
 _GROUPED_NOTE = "Each expert layer is one grouped call, tuned on tokens routed at random. --unfused takes it apart."
 _LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
+_DEFAULT_NOTE = Note("This suits servers that fuse layers, as vLLM does. For table.patch, use --for transformers.")
+_DEFAULTS_NOTE = Note("The config leaves out sizes, so Transformers' defaults were used.")
 _NEVER_QUANTISED = ("lm_head", "router", "shared_weight")
 _SKIPPED_SETTINGS = {
     "vision_config": Skip("its sizes depend on the images; record a cuBLASLt log to tune it", "the vision tower"),
@@ -26,27 +29,27 @@ _SKIPPED_SETTINGS = {
 
 
 class Deployment(NamedTuple):
-    """How the model is served. `spans` are ranges of tokens, each a first and a last, and replace `tokens`."""
+    """How the model is served. `spans` are ranges of tokens, each a first and a last, and replace `tokens`.
+
+    `framework` is transformers or vllm, if the user said.
+    """
 
     tokens: Sequence[int] = (1, 16, 64)
     ranks: int = 1
     fused: bool = True
     spans: Sequence[tuple[int, int]] = ()
+    framework: str | None = None
 
 
 def recognises(document: Any) -> bool:
     return isinstance(document, dict) and any(key in document for key in ("model_type", "architectures", "text_config"))
 
 
-def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None) -> Iterator[Use | Skip]:
+def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None) -> Iterator[Found]:
     outer = Settings(document)
     text = outer.section("text_config") or outer
-    kind = text.text("model_type")
-    if kind not in ARCHITECTURES:
-        named = outer.get("architectures") or outer.get("model_type")
-        what = f"The architecture {kind!r:.60} is not known" if kind else f"{named!r:.60} has no model_type"
-        raise InputError(f"{what}. Record a cuBLASLt log of it instead.\nKnown: {', '.join(sorted(ARCHITECTURES))}.")
-    layers = [layer for layer in ARCHITECTURES[kind](Model(text, deployment.ranks, deployment.fused)) if layer.repeats]
+    found = _layers(document, text, deployment)
+    layers = [layer for layer in found if isinstance(layer, Layer) and layer.repeats]
     types = _Types(dtype, None, []) if dtype else _types(text, outer)
     for tokens in () if deployment.spans else deployment.tokens:
         for layer in layers:
@@ -55,8 +58,34 @@ def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None)
         for layer in layers:
             fewest, most = (_use(layer, tokens, types, deployment.fused) for tokens in (first, last))
             yield most._replace(group=f"{describe_span(first, last)} tokens", first_m=fewest.problem.m)
+    yield from (item for item in found if not isinstance(item, Layer))
+    if deployment.fused and not deployment.framework:
+        yield _DEFAULT_NOTE
     yield Skip("it depends on the context's length, and runs in attention kernels", "attention itself")
     yield from (skip for key, skip in _SKIPPED_SETTINGS.items() if outer.get(key) or text.get(key))
+
+
+def _layers(document: Mapping[str, Any], text: Settings, deployment: Deployment) -> Sequence[Layer | Skip | Note]:
+    """Our own list of architectures comes first, since it is quick and needs no Transformers."""
+    kind, model = text.text("model_type"), Model(text, deployment.ranks, deployment.fused)
+    has_transformers, notes = all(map(importlib.util.find_spec, ("torch", "transformers"))), []
+    if kind in ARCHITECTURES and deployment.framework != "transformers":
+        try:
+            return list(ARCHITECTURES[kind](model))
+        except MissingSetting:
+            if not has_transformers:
+                raise
+            notes = [_DEFAULTS_NOTE]
+    if not has_transformers:
+        named = kind or document.get("model_type") or document.get("architectures")
+        what = "--for transformers" if kind in ARCHITECTURES else f"The architecture {named!r:.60}"
+        command = install_command("transformers[torch]>=5")
+        raise InputError(
+            f"{what} needs Transformers. Run: {command}\nThese do not: {', '.join(sorted(ARCHITECTURES))}."
+        )
+    from tuner._workloads.built.layers import read_layers
+
+    return [*read_layers(document, model, with_experts=deployment.framework != "transformers"), *notes]
 
 
 class _Types(NamedTuple):
@@ -81,7 +110,7 @@ def _types(text: Settings, outer: Settings) -> _Types:
 
 def _use(layer: Layer, tokens: int, types: _Types, fused: bool) -> Use:
     """Experts that no grouped kernel takes are calls of their own."""
-    experts, routed = layer.routing.experts, tokens * layer.routing.per_token
+    experts, routed = layer.routing.experts, layer.rows.at(tokens) * layer.routing.per_token
     calls = min(experts, routed)
     problem = _problem(layer, (2 * routed + calls) // (2 * calls), types)
     if fused and experts > 1:
@@ -95,8 +124,8 @@ def _use(layer: Layer, tokens: int, types: _Types, fused: bool) -> Use:
 def _problem(layer: Layer, m: int, types: _Types) -> Problem:
     n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
     epilogue, scheme = "bias" if layer.bias else "none", types.scheme
-    if scheme is None or layer.name in _NEVER_QUANTISED:
-        return make_problem((m, n, k), types.dtype, layer.layout, epilogue=epilogue)
+    if scheme is None or layer.dtype or layer.name in _NEVER_QUANTISED:
+        return make_problem((m, n, k), layer.dtype or types.dtype, layer.layout, epilogue=epilogue)
     return make_problem(
         (m, n, k),
         scheme.dtype or types.dtype,

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner._core.errors import InputError
 from tuner._core.formats import parse_dtype
 from tuner._core.text import open_text
-from tuner._workloads import cublaslt, document, huggingface, table, tunableop
+from tuner._workloads import cublaslt, document, hub, huggingface, table, tunableop
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.lines import Line, LineError, numbered_lines
 from tuner._workloads.workload import REMEMBERED, Found, Skip, Use, Workload
@@ -33,13 +33,14 @@ def read_workload(
     dtype = dtype if dtype is None else parse_dtype(dtype)
     if path.is_dir() and not (path := path / "config.json").exists():
         raise InputError(f"The folder {path.parent} has no config.json. Name a model's folder, or a file.")
-    with open_text(path) as text:
+    is_remote = hub.is_hub_id(path, is_model=bool(deployment and deployment.framework))
+    with open_text(hub.fetch_config(str(path)) if is_remote else path) as text:
         try:
             source, found = _choose(numbered_lines(text), deployment or Deployment(), dtype)
             if deployment and source != _MODEL:
-                if not deployment.spans or deployment.ranks > 1 or not deployment.fused:
+                if not deployment.spans or deployment.ranks > 1 or not deployment.fused or deployment.framework:
                     raise InputError(
-                        f"It is {source}. --tp, --unfused and a list of --tokens are only for {_MODEL}. "
+                        f"It is {source}. --tp, --for, --unfused and a list of --tokens are only for {_MODEL}. "
                         "A range such as --tokens 1..8192 replaces every M in any file."
                     )
                 found = _over_spans(found, deployment.spans)

@@ -7,6 +7,7 @@ from tuner._core.errors import InputError
 from tuner._core.fields import FIELDS, Field
 from tuner._core.formats import DENSE, ELEMENT_BYTES, FAST, QUANTISED, parse_dtype, parse_weights
 from tuner._core.problem import make_problem, parse_dimension, parse_shape
+from tuner._core.ranges import is_range, join_dots, parse_shape_range, parse_span
 from tuner._workloads.blas import Call, Unsuitable
 from tuner._workloads.cells import digits, parse_calls, parse_truth
 from tuner._workloads.columns import DEEPBENCH_FIELDS
@@ -32,7 +33,7 @@ def read_record(fields: Mapping[str, str], place: int | str, *, deepbench: bool 
 
 def _ours(fields: Mapping[str, str]) -> Use:
     accumulation = fields.get("acc_dtype", "").lower()
-    shape, (dtype, weights, out_dtype) = _shape(fields), _types(fields)
+    (first_m, shape), (dtype, weights, out_dtype) = _shape(fields), _types(fields)
     given = {name: _parse(name, FIELDS[name], cell) for name, cell in fields.items() if name in FIELDS}
     given |= {"dtype": dtype, "weights": weights, "out_dtype": out_dtype, "epilogue": _epilogue(fields)}
     if accumulation == FAST:
@@ -41,7 +42,7 @@ def _ours(fields: Mapping[str, str]) -> Use:
     summed = "fp32" if problem.acc_dtype == FAST else problem.acc_dtype
     if accumulation not in (FAST, "") and parse_dtype(accumulation) != summed:
         raise InputError(f"{problem.dtype} is summed in {summed}, not {accumulation}. Correct acc_dtype.")
-    return Use(problem)
+    return Use(problem, first_m=first_m)
 
 
 def _types(fields: Mapping[str, str]) -> tuple[str, str, str | None]:
@@ -80,7 +81,9 @@ def _deepbench(fields: Mapping[str, str]) -> Use:
         raise InputError("a_t and b_t describe a column-major product, and layout a row-major one. Keep one kind.")
     transposes = "".join("nt"[parse_truth(name, fields.get(name, ""))] for name in DEEPBENCH_FIELDS)
     untyped = _TYPE_FIELDS.isdisjoint(fields)
-    stated = _ours({**fields, "dtype": "fp16"} if untyped else fields).problem
+    stated, *_, first_m = _ours({**fields, "dtype": "fp16"} if untyped else fields)
+    if first_m:
+        raise InputError("a_t and b_t describe a column-major product, whose m cannot be a range. Use layout.")
     if stated.is_packed or stated.experts:
         raise InputError("a_t and b_t describe a dense product, with no packed weights or experts. Use layout.")
     types = stated.dtype, stated.dtype
@@ -97,8 +100,12 @@ def _parse(name: str, field: Field, cell: str) -> Any:
     return 0 if number == "0" and not field.default else parse_dimension(f"The {name.replace('_', ' ')}", number)
 
 
-def _shape(fields: Mapping[str, str]) -> tuple[int, int, int]:
+def _shape(fields: Mapping[str, str]) -> tuple[int | None, tuple[int, int, int]]:
+    """Returns the first M if that is a range, and the shape at the last."""
     if "shape" in fields:
-        return parse_shape(fields["shape"][:100])
-    m, n, k = (parse_dimension(name.upper(), digits(fields.get(name, ""))) for name in "mnk")
-    return m, n, k
+        text = fields["shape"][:100]
+        return parse_shape_range(text) if is_range(text) else (None, parse_shape(text))
+    rows = fields.get("m", "")
+    first_m, m = parse_span(join_dots(rows)) if is_range(rows) else (None, parse_dimension("M", digits(rows)))
+    n, k = (parse_dimension(name.upper(), digits(fields.get(name, ""))) for name in "nk")
+    return first_m, (m, n, k)

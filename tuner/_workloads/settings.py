@@ -7,6 +7,10 @@ from tuner._core.errors import InputError
 from tuner._core.problem import MAX_DIMENSION
 
 
+class MissingSetting(InputError):
+    pass
+
+
 class Settings:
     def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
         self._values, self._prefix = values, prefix
@@ -29,7 +33,7 @@ class Settings:
         if sizes:
             return sizes.pop()
         if default is None:
-            raise InputError(f"It has no {self._prefix}{keys[0]}, which is never guessed. Add the model's value.")
+            raise MissingSetting(f"It has no {self._prefix}{keys[0]}, which is never guessed. Add the model's value.")
         return default
 
     def indices(self, key: str) -> set[int]:

@@ -83,7 +83,9 @@ class Sheet:
         if REMEMBERED in (len(self._readings), len(self._first_rows)):
             self._readings, self._first_rows = {}, {}
         row = _FirstRow(place, self._unread(cells, columns))
-        reading = _Reading(use, columns, self._first_rows.setdefault((use.group.casefold(), use.problem), row))
+        reading = _Reading(
+            use, columns, self._first_rows.setdefault((use.group.casefold(), use.problem, use.first_m), row)
+        )
         if sum(len(text) for _, text in key) < _REMEMBERED_LENGTH:
             self._readings[key] = reading
         return reading

@@ -1,6 +1,7 @@
 """The public face of the runtime."""
 
 import csv
+import hashlib
 import io
 import operator
 import os
@@ -10,31 +11,59 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from tuner._core.errors import InputError
+from tuner._core.errors import BundleError, InputError
 from tuner._core.files import write_user_file
 from tuner._core.problem import Problem, make_problem
-from tuner._deploy.bundle.reading import load_bundle
+from tuner._deploy.bundle.reading import load_bundle, read_manifest
 from tuner._deploy.lookup import Index, Lookup
 from tuner._deploy.machine import find_here
 from tuner.runtime import _arrays
 from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._usage import Usage
 from tuner.runtime._weights import PackedWeight
+
+# The latest table of each identity.
+_TABLES: dict[str, "Table"] = {}
 
 
 def load(path: str | os.PathLike[str]) -> "Table":
     """Reads and checks a bundle, or raises `BundleError`. The GPU is not touched until the first product."""
-    return Table(Dispatcher(Index(load_bundle(Path(path)))))
+    folder = Path(path)
+    index = Index(load_bundle(folder))
+    return Table(Dispatcher(index, hashlib.sha256(repr(read_manifest(folder)).encode()).hexdigest()), folder.resolve())
+
+
+def _unpickle(identity: str, folder: Path | None) -> "Table":
+    """A table that cannot be loaded again becomes an empty one, so that whatever holds it still runs."""
+    if table := _TABLES.get(identity):
+        return table
+    cause = "A pickled table had not been saved as a bundle."
+    try:
+        if folder:
+            return load(folder)
+    except BundleError as error:
+        cause = f"A pickled table could not be loaded again. {error}"
+    table = Table(Dispatcher(Index([]), ""))
+    table._dispatcher.warn(cause)
+    return table
 
 
 class Table:
     """A loaded bundle, made by `load`. Threads and streams may share it."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, dispatcher: Dispatcher, folder: Path | None = None) -> None:
+        self._dispatcher, self._folder = dispatcher, folder
+        _TABLES[dispatcher.identity] = self
         self._number = dispatcher.number
         self._torch: Any = None
         if "torch" in sys.modules:  # so that the op is registered before any compiler traces a call
             self._adopt_torch()
+
+    def __deepcopy__(self, _: object) -> "Table":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._dispatcher.identity, self._folder)
 
     def matmul(self, a: Any, b: Any, out: Any = None) -> Any:
         """`a[..., K] @ b[K, N]`, or a batch. The layout comes from the strides, and a miss is left to the framework."""
@@ -105,9 +134,24 @@ class Table:
         return result if out is None else out
 
     def patch(self, model: Any) -> int:
-        """Sends each plain `torch.nn.Linear` in a model through this table, and returns how many there were."""
-        self._adopt_torch()
-        return int(self._torch.patch(self._number, model))
+        """Runs a PyTorch model's products on our kernels where that is quicker, and returns how many layers it reached.
+
+        That covers its backward pass, and `torch.compile`. Every other product stays PyTorch's own.
+        """
+        from tuner.runtime._patching.modules import patch
+        from tuner.runtime._patching.patches import TablePatch
+
+        return patch(model, TablePatch(self, self._dispatcher), self._dispatcher.layers_left_alone)
+
+    def unpatch(self, model: Any) -> None:
+        """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels."""
+        from tuner.runtime._patching.modules import unpatch
+
+        unpatch(model)
+
+    def report(self) -> Usage:
+        """Counts the hits, the cuBLASLt entries, the misses, and what was left alone and why. It prints as a table."""
+        return Usage.of(self._dispatcher.counts(), self._dispatcher.layers_left_alone)
 
     def lookup(
         self,

@@ -61,7 +61,7 @@ def _cupy_product(dispatcher: Dispatcher, a: Any, b: Any, out: Any, bias: Any) -
                 values |= {"bias": bias.data.ptr} if route.fuses_bias else {}
                 route.enqueue(values, cupy.cuda.get_current_stream().ptr)
                 return c if bias is None or route.fuses_bias else cupy.add(c, bias, out=c)
-            dispatcher.count_miss(route)
+            dispatcher.count_fallback(route)
         if c.size and bias is None and out is None:
             return cupy.matmul(a, b)
         if c.size and bias is None:

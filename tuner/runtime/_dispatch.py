@@ -5,7 +5,6 @@ import ctypes
 import itertools
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -22,12 +21,15 @@ from tuner._gpu import context, cublaslt, device
 from tuner._gpu.driver import DriverError, libcuda
 from tuner._gpu.executor import BoundPlan, LoadedPlan
 from tuner.runtime._operands import ALIGNMENT, Matrix
+from tuner.runtime._usage import CUBLASLT, HIT, MISS, Tally
 
 _MAX_ROUTES = 4096
 # A rough cost of adding a bias in a pass of its own, which the framework's product would have fused.
 _PASS_US = 1.5
 _PASS_BYTES_PER_US = 3e6
 _CUBLASLT_WORKSPACE_BYTES = 32 << 20
+_UNSUITED = "no kernel takes these types or strides"
+_NOT_LOADED = "the driver could not load its kernel"
 
 # By number, which is how a compiled graph or a patched layer names its table. They are never dropped, because a
 # captured CUDA graph may still launch their kernels.
@@ -48,6 +50,7 @@ class Route:
     ) -> None:
         self.bound, self.workspace_bytes, self.missed, self.takes_bias = bound, workspace_bytes, missed, takes_bias
         self.fuses_bias = False
+        self.tally = Tally()
         self._primary, self._used = primary, False
         if bound:
             self._current, self._primary_address = ctypes.c_void_p(), int(primary)
@@ -55,6 +58,7 @@ class Route:
 
     def enqueue(self, values: Symbols, stream: int) -> None:
         assert self.bound
+        self.tally.calls += 1
         self._get_current(self._current_reference)
         if self._used and self._current.value == self._primary_address:
             self.bound.enqueue(values, stream)
@@ -84,17 +88,21 @@ class _Device:
 
 class _Routes(threading.local):
     def __init__(self) -> None:
+        # For the table's own calls, and for a patched program's products.
         self.by_key: dict[Hashable, Any] = {}
+        self.served: dict[Hashable, Any] = {}
 
 
 class Dispatcher:
-    def __init__(self, index: Index) -> None:
-        self.index = index
+    def __init__(self, index: Index, identity: str) -> None:
+        """`identity` is the same for two tables, in any process, only if their entries are."""
+        self.index, self.identity = index, identity
         self.number = next(_numbers)
         self.routes = _Routes()
         self._lock = threading.Lock()
         self._devices: dict[int, _Device] = {}
-        self._misses: Counter[Problem] = Counter()
+        self.layers_left_alone: dict[str, str] = {}
+        self._tallies: dict[tuple[Problem | None, str], Tally] = {}
         self._warned: set[str] = set()
         DISPATCHERS[self.number] = self
 
@@ -106,19 +114,28 @@ class Dispatcher:
             self._warned.add(cause)
         warnings.warn(f"gemm-tuner falls back to the framework's own product. {cause}", RuntimeWarning, stacklevel=2)
 
-    def misses(self) -> list[tuple[Problem, int]]:
+    def tally(self, problem: Problem | None, outcome: str) -> Tally:
         with self._lock:
-            return self._misses.most_common()
+            return self._tallies.setdefault((problem, outcome), Tally())
 
-    def count_miss(self, route: Route) -> None:
-        if route.missed:
-            with self._lock:
-                self._misses[route.missed] += 1
+    def counts(self) -> list[tuple[Problem | None, str, int]]:
+        """Returns each problem and outcome with its calls, most frequent first."""
+        with self._lock:
+            counted = [(*key, tally.calls) for key, tally in self._tallies.items() if tally.calls]
+        return sorted(counted, key=lambda count: -count[2])
 
-    def remember(self, key: Hashable, value: Any) -> None:
-        if len(self.routes.by_key) >= _MAX_ROUTES:
-            self.routes.by_key.clear()
-        self.routes.by_key[key] = value
+    def misses(self) -> list[tuple[Problem, int]]:
+        return [(problem, calls) for problem, outcome, calls in self.counts() if problem and outcome == MISS]
+
+    def count_fallback(self, route: Route) -> None:
+        """Counts a call that the framework runs."""
+        (self.tally(None, "its bias would take a second pass") if route.bound else route.tally).calls += 1
+
+    def remember(self, key: Hashable, value: Any, routes: dict[Hashable, Any] | None = None) -> None:
+        routes = self.routes.by_key if routes is None else routes
+        if len(routes) >= _MAX_ROUTES:
+            routes.clear()
+        routes[key] = value
 
     def route(
         self,
@@ -132,34 +149,51 @@ class Dispatcher:
         """The problem is `kind` with these operands' sizes and layout. `c` is None for a fresh allocation."""
         if 0 in (a.rows, a.columns, b.columns):
             return Route()
-        with self._lock:
-            if device_index not in self._devices:
-                self._devices[device_index] = _Device(device_index)
-            gpu = self._devices[device_index]
+        gpu = self._device(device_index)
         width = b.columns // 2 if kind and kind.is_gated else b.columns
         c = c or Matrix(a.rows, width, width, 1, a.address - a.address % ALIGNMENT)
-        if gpu.fault:
-            self.warn(gpu.fault)
         in_a, in_b, in_c = a.storage("n"), b.storage("t"), c.storage("n")
         if not (gpu.card and kind and in_a and in_b and in_c) or in_c[0] != "n":
-            return Route(gpu.primary)
+            return self._counted(Route(gpu.primary), None, _UNSUITED)
         problem = replace(kind, m=a.rows, n=b.columns, k=a.columns, layout=in_a[0] + in_b[0])
         if why_unsupported(problem):
-            return Route(gpu.primary)
+            return self._counted(Route(gpu.primary), None, _UNSUITED)
         operands = {"lda": in_a[1], "ldb": in_b[1], "ldc": in_c[1], "a": a.address, "b": b.address, "c": c.address}
         operands |= extras or {}
-        found, warning = machine.find_on(self.index, gpu.card, problem, operands)
+        if (entry := self.find(device_index, problem, operands)) is None:
+            return self._counted(Route(gpu.primary, missed=problem), problem, MISS)
+        return self.route_of(device_index, entry, problem, operands)
+
+    def find(self, device_index: int, problem: Problem, operands: Symbols) -> Entry | None:
+        if (card := self._device(device_index).card) is None:
+            return None
+        found, warning = machine.find_on(self.index, card, problem, operands)
         self.warn(warning)
-        if (entry := found._entry) is None:
-            return Route(gpu.primary, missed=problem)
+        return found._entry
+
+    def route_of(self, device_index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
+        gpu, is_ours = self._device(device_index), entry.backend == "kernel"
         try:
             with self._lock, context.borrowed(gpu.primary):
-                if entry.backend == "kernel":
-                    return _kernel_route(gpu, entry, problem, operands)
-                return _vendor_route(gpu, device_index, entry, problem, operands)
+                if is_ours:
+                    route = _kernel_route(gpu, entry, problem, operands)
+                else:
+                    route = _vendor_route(gpu, device_index, entry, problem, operands)
         except DriverError as error:
             self.warn(f"The driver could not load an entry ({error}). Run tune verify on the bundle.")
-            return Route(gpu.primary)
+            return self._counted(Route(gpu.primary), problem, _NOT_LOADED)
+        return self._counted(route, problem, HIT if is_ours else CUBLASLT)
+
+    def _device(self, index: int) -> _Device:
+        with self._lock:
+            if index not in self._devices:
+                self._devices[index] = _Device(index)
+        self.warn(self._devices[index].fault or None)
+        return self._devices[index]
+
+    def _counted(self, route: Route, problem: Problem | None, outcome: str) -> Route:
+        route.tally = self.tally(problem, outcome)
+        return route
 
     def route_with_bias(self, device_index: int, kind: Problem | None, a: Matrix, b: Matrix, bias: int | None) -> Route:
         """Finds the route for a linear layer with a fresh output.
@@ -179,6 +213,10 @@ class Dispatcher:
         return fused if bare.missed and fused.missed else bare
 
 
+def bias_pass_us(problem: Problem, entry: Entry) -> float:
+    return _PASS_US + 2 * max(problem.m, entry.problem.m) * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
+
+
 def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
     kernel = entry.kernel
     if (loaded := gpu.plans.get((kernel.cubin, kernel.plan))) is None:
@@ -186,7 +224,7 @@ def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[s
     # Any aligned address will do for the workspace until a call brings the real one.
     stand_in = operands["a"] - operands["a"] % ALIGNMENT
     symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
-    pass_us = _PASS_US + 2 * max(problem.m, entry.problem.m) * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
+    pass_us = bias_pass_us(problem, entry)
     return Route(
         gpu.primary,
         loaded.bind(symbols),

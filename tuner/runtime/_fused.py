@@ -78,7 +78,7 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
         dispatcher.remember(key, known)
     problem, route = known
     if route.bound is None:
-        dispatcher.count_miss(route)
+        dispatcher.count_fallback(route)
         with route.first_use():
             if (
                 out is not None

@@ -4,10 +4,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from tuner.runtime._dispatch import Route
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+# What `torch.export` traces with.
+_STAND_INS = (FakeTensor, FunctionalTensor)
+_is_exporting = torch.compiler.is_exporting
 _is_compiling, _is_grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
 # torch.cuda.current_stream builds a Python object, which costs more than the launch.
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream)
@@ -42,6 +47,8 @@ def _is_transformed() -> bool:
 
 def is_foreign(a: Any, b: Any) -> bool:
     """Sparse tensors, and subclasses such as sharded or quantised ones, bring their own product."""
+    if _is_exporting() and all(isinstance(x, _STAND_INS) and x.layout == torch.strided for x in (a, b)):
+        return False
     return not (_is_plain(a) and _is_plain(b)) or (not _is_compiling() and _is_transformed())
 
 

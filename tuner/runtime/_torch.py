@@ -14,7 +14,7 @@ from tuner.runtime._operands import ALIGNMENT, Matrix, flatten, product_shape
 from tuner.runtime._request import Request, dtype_named, operand_dtype
 from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, is_writable_by_matmul, launch
 
-__all__ = ["Request", "Tensor", "dtype_named", "gemm", "linear", "matmul", "patch"]
+__all__ = ["Request", "Tensor", "dtype_named", "gemm", "linear", "matmul"]
 
 _EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 
@@ -95,7 +95,7 @@ def _product(dispatcher: Dispatcher, a: Any, b: Any, b_is_weight: bool, bias: An
         dispatcher.remember(key, known)
     route, shape = known
     if route.bound is None or (bias is not None and not route.takes_bias):
-        dispatcher.count_miss(route)
+        dispatcher.count_fallback(route)
         with route.first_use():
             return _framework_linear(a, b, bias) if b_is_weight else torch.matmul(a, b)
     c = a.new_empty(*shape)  # parsed faster than one tuple
@@ -124,7 +124,7 @@ def _matmul_into(number: int, a: Any, b: Any, out: Any) -> Any:
     if _overlaps(out, a) or _overlaps(out, b) or (route.bound is None and not is_writable_by_matmul(out)):
         return out.copy_(_product(dispatcher, a, b, False))
     if route.bound is None:
-        dispatcher.count_miss(route)
+        dispatcher.count_fallback(route)
         with route.first_use():
             return torch.matmul(a, b, out=out)
     launch(route, out, a=a.data_ptr(), b=b.data_ptr())
@@ -174,21 +174,8 @@ _op.register_autograd(_op_backward, setup_context=_op_save)
 
 
 class TunedLinear(torch.nn.Linear):  # type: ignore[misc]
-    """What a patched layer becomes. Its parameters, hooks and state dict are as they were."""
+    """What earlier releases made of a patched layer. Their pickles name this class, and open as plain layers."""
 
-    table_number: int
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.table_number not in DISPATCHERS:  # unpickled in another process
-            return functional.linear(input, self.weight, self.bias)
-        return linear(self.table_number, input, self.weight, self.bias)
-
-
-def patch(number: int, model: Any) -> int:
-    """Subclasses are left alone, since they may compute something else."""
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"patch takes a torch.nn.Module, not a {type(model).__name__}.")
-    layers = [layer for layer in model.modules() if type(layer) in (torch.nn.Linear, TunedLinear)]
-    for layer in layers:
-        layer.__class__, layer.table_number = TunedLinear, number
-    return len(layers)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "table_number"})
+        self.__class__ = torch.nn.Linear

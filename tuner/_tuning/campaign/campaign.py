@@ -1,8 +1,9 @@
 """A workload on one model of GPU: what is known of each problem, and what is left to do."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from tuner._kernels.families.cost import roofline_us
 from tuner._store import connection
 from tuner._store.ranges import RangeReader
 from tuner._store.writer import Writer
-from tuner._tuning.campaign.agenda import Agenda, Slot
+from tuner._tuning.campaign.agenda import DEFAULT_S_PER_PROBLEM, Agenda, Slot
 from tuner._tuning.options import Places, Recipe
 from tuner._tuning.ranges import ladder
 from tuner._tuning.tuner import require_feasible
@@ -42,7 +43,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """The demands are all ranges, or none is. `deadline` is by `time.monotonic`.
+    """`deadline` is by `time.monotonic`.
 
     `report` hears of each row that is settled, and of how many are then left.
     """
@@ -54,8 +55,27 @@ class Job:
     retune: bool = False
     report: Callable[[Row, int], None] = lambda *_: None
 
+    def parts(self) -> Iterator["Job"]:
+        """Yields the single shapes and then the ranges, which are budgeted apart. Each gets its share of the time."""
+        shapes, ranges = ([x for x in self.demands if bool(x.first_m) == is_range] for is_range in (False, True))
+        if shapes and ranges and self.deadline:
+            spared_s = (self.deadline - time.monotonic()) * usual_time_s(ranges) / usual_time_s(self.demands)
+            yield replace(self, demands=shapes, deadline=self.deadline - spared_s)
+        elif shapes:
+            yield replace(self, demands=shapes)
+        if ranges:
+            yield replace(self, demands=ranges)
+
+
+def usual_time_s(demands: Sequence[Demand]) -> float:
+    """Returns about what they take with no budget."""
+    tasks = (demand.task for demand in demands)
+    return sum(ladder.default_budget_s(task) if isinstance(task, Range) else DEFAULT_S_PER_PROBLEM for task in tasks)
+
 
 class Campaign:
+    """Works on one of a job's parts."""
+
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.gpu, self._job = gpu, job
         identity = gpu.name, gpu.sm_count, job.recipe.scope, sorted(repr(demand.task) for demand in job.demands)

@@ -7,6 +7,10 @@ from tuner._tuning.tuner import Tuner
 
 
 def tune_workload(job: Job, tuner: Tuner) -> list[Row]:
+    return [row for part in job.parts() for row in _tune_part(part, tuner)]
+
+
+def _tune_part(job: Job, tuner: Tuner) -> list[Row]:
     campaign = Campaign(job, tuner.gpu)
     while slot := campaign.take():
         task, time_s = slot

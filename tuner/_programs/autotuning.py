@@ -1,0 +1,161 @@
+"""`tuner.autotune`: from a model and one step of its program to a model that is quicker, or untouched."""
+
+import hashlib
+import math
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tuner._core.card import Card
+from tuner._core.entry import Entry, Listing
+from tuner._core.hardware import Gpu
+from tuner._core.problem import Problem
+from tuner._deploy.lookup import Index
+from tuner._gpu import device
+from tuner._kernels.families.cost import roofline_us
+from tuner._programs.demands import demands_of
+from tuner._programs.recorder import Recorder
+from tuner._programs.report import Product, Report
+from tuner._programs.timing import race_steps
+from tuner._store import connection
+from tuner._store.reader import Reader
+from tuner._tuning.campaign.campaign import PLACES, Job, Row, usual_time_s
+from tuner._tuning.campaign.one_gpu import tune_workload
+from tuner._tuning.options import Options, Recipe
+from tuner._tuning.tuner import open_tuner
+from tuner._workloads.workload import Demand
+from tuner.runtime import Table
+from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._patching.modules import patch, unpatch
+from tuner.runtime._patching.patches import TablePatch
+from tuner.runtime._patching.serving import HOST_US
+
+# A product with less than this share of the products' estimated time is not worth a search.
+_LEAST_SHARE = 0.002
+_MINOR = "too little of the time to tune"
+
+
+def autotune(
+    model: Any, step: Callable[[Any], object], budget: float, db: str | os.PathLike[str] | None, progress: bool
+) -> Report:
+    unpatch(model)
+    if not callable(step):
+        raise TypeError(f"step is a {type(step).__name__}. Give a function that takes the model and runs it once.")
+    if not (isinstance(budget, int | float) and 0 < budget < math.inf):
+        raise ValueError(f"budget is {budget!r}. Give a number of seconds above zero.")
+    database = Path(db or os.environ.get("TUNE_DB") or "tuning.db")
+    say: Callable[[str], None] = partial(print, "gemm-tuner:", file=sys.stderr) if progress else lambda _: None
+
+    if not (demands := demands_of(record(model, step))):
+        verdict = "The model is untouched: the step ran none of its products on a GPU."
+        return Report(verdict, False, None, None, 0, [], _table([]), [])
+    index = _device_of(model)
+    gpu = device.describe(index)
+    rows = _tune(_worth_tuning(demands, gpu), index, database, budget, say)
+    entries = _entries(database, gpu, demands)
+    table = _table(entries)
+    say("Timing the step before and after.")
+    verdict, is_patched, before_s, after_s = _keep_what_helps(model, step, table, entries)
+    by_task = {row.demand.task: row for row in rows}
+    products = [_product(demand, by_task.get(demand.task)) for demand in demands]
+    tuned = sum(row.status == "ok" and not row.cached for row in rows)
+    return Report(verdict, is_patched, 1e3 * before_s, 1e3 * after_s, tuned, products, table, entries)
+
+
+def record(model: Any, step: Callable[[Any], object]) -> Counter[Problem]:
+    """Counts one step's products on a GPU that a patch would reach. Compiled code runs eagerly, so that they show."""
+    patch(model, recorder := Recorder(), {})
+    try:
+        with torch.compiler.set_stance("force_eager"):
+            step(model)
+    finally:
+        unpatch(model)
+    return Counter({p: calls for (is_on_gpu, p, _), calls in recorder.counts.items() if p and is_on_gpu})
+
+
+def _device_of(model: Any) -> int:
+    index: int = next((x.device.index for x in model.parameters() if x.is_cuda), None) or 0
+    return index
+
+
+def _worth_tuning(demands: Sequence[Demand], gpu: Gpu) -> list[Demand]:
+    times_us = [demand.calls * roofline_us(demand.problem, gpu) for demand in demands]
+    least_us = min(_LEAST_SHARE * sum(times_us), max(times_us))
+    return [demand for demand, time_us in zip(demands, times_us, strict=True) if time_us >= least_us]
+
+
+def _tune(
+    demands: Sequence[Demand], index: int, database: Path, budget_s: float, say: Callable[[str], None]
+) -> list[Row]:
+    def report(row: Row, left: int) -> None:
+        say(f"[{left} left] {row.demand.task}: {f'{speedup:.2f}x' if (speedup := _speedup(row)) else row.status}")
+
+    say(f"The step has {len(demands):,} products to look up in {database}, or to tune.")
+    torch.cuda.empty_cache()  # the tuner's own process needs room on the card
+    # A deadline is spent in full, so it is set only where the usual searches might not fit.
+    deadline = time.monotonic() + budget_s if 1.5 * usual_time_s(demands) > budget_s else None
+    recipe = Recipe(Options(places=PLACES))
+    with open_tuner(index, database, recipe, lambda _: None) as tuner:
+        return tune_workload(Job(demands, database, recipe, deadline, report=report), tuner)
+
+
+def _entries(database: Path, gpu: Gpu, demands: Sequence[Demand]) -> list[Entry]:
+    """Returns all that is stored for the step's layers, at any M."""
+    layers = {replace(demand.problem, m=0) for demand in demands}
+    with connection.reading(database, missing_ok=True) as db:
+        listings = Reader(db).listings(layers)
+        return [x.open() for x in listings if x.card == Card.of(gpu) and replace(x.problem, m=0) in layers]
+
+
+def _table(entries: Sequence[Entry]) -> Table:
+    def listing(entry: Entry) -> Listing:
+        return Listing(entry.card, entry.problem, lambda: entry, entry.span)
+
+    contents = [(x.card, x.problem, x.span, x.backend, x.kernel.digest, x.time_us) for x in entries]
+    return Table(Dispatcher(Index(map(listing, entries)), hashlib.sha256(repr(contents).encode()).hexdigest()))
+
+
+def _keep_what_helps(
+    model: Any, step: Callable[[Any], object], table: Table, entries: Sequence[Entry]
+) -> tuple[str, bool, float, float]:
+    """Returns the verdict, whether the model is left patched, and the step's seconds before and after.
+
+    A step that waits for the GPU hides the host's cost, so a patch that takes every gain, however small, is tried too.
+    """
+    dispatcher, wins = table._dispatcher, any(entry.backend == "kernel" for entry in entries)
+    patches = [TablePatch(table, dispatcher, host_us) for host_us in (HOST_US, 0) if wins]
+    arrangements: list[Callable[[], object]] = [partial(unpatch, model)]
+    arrangements += [partial(patch, model, how, dispatcher.layers_left_alone) for how in patches]
+    run = partial(step, model)
+    try:
+        plain, *patched = race_steps(run, arrangements)
+        if best := min(patched, key=lambda times: times.median_s, default=None):
+            chosen = arrangements[1 + patched.index(best)]
+            # The best of several is partly the luckiest, so it must win again.
+            plain, best = race_steps(run, [arrangements[0], chosen]) if best.is_ahead_of(plain) else (plain, best)
+    finally:
+        unpatch(model)
+    before = f"{1e3 * plain.median_s:,.3f} ms"
+    if best and best.is_ahead_of(plain):
+        chosen()
+        after = f"{1e3 * best.median_s:,.3f} ms"
+        verdict = f"The model is patched: a step takes {after} instead of {before}, "
+        return f"{verdict}{plain.median_s / best.median_s:.3f} times as fast.", True, plain.median_s, best.median_s
+    cause = f"patched it took {1e3 * best.median_s:,.3f} ms, which is no clear gain" if best else "no kernel won"
+    return f"The model is untouched: a step takes {before}, and {cause}.", False, plain.median_s, plain.median_s
+
+
+def _speedup(row: Row) -> float | None:
+    return row.result.speedup if row.result else row.tuned.mean_speedup if row.tuned else None
+
+
+def _product(demand: Demand, row: Row | None) -> Product:
+    return Product(str(demand.task), demand.calls, row and _speedup(row), row.reason if row else _MINOR)

@@ -1,0 +1,1 @@
+"""Reads the layers of a model that Transformers builds. Importing these modules needs Transformers and PyTorch."""
