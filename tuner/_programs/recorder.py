@@ -33,6 +33,6 @@ class Recorder:
             if len(self._readings) == _MAX_KEYS:
                 self._readings.clear()
             product = read_product(*operands_of(key))
-            found = (None, product) if isinstance(product, str) else (product.problem, MISS)
-            reading = self._readings[key] = serving.gpu_of(a.device) is not None, *found
+            problem, outcome = (None, product) if isinstance(product, str) else (product.problem, MISS)
+            reading = self._readings[key] = serving.gpu_of(a.device) is not None, problem, outcome
         self.counts[reading] += 1
