@@ -125,6 +125,18 @@ def test_the_kernels_stay_registered_while_another_thread_is_in_the_model(device
         meeting.wait()
 
 
+def test_a_broadcast_operand_is_left_alone(device, table_for):
+    class Batched(torch.nn.Module):
+        forward = staticmethod(torch.bmm)
+
+    model, a, b = Batched(), randn(device, 2, 16, 64), randn(device, 2, 64, 32)
+    table = table_for(products(model, lambda m: m(a, b)))
+    table.patch(model)
+    for left, right in ((a, b), (a, b[:1].expand_as(b)), (a[:, :1].expand_as(a), b)):
+        assert_close([model(left, right)], [left @ right])
+    assert (table.report().hits, len(table.report().left_alone)) == (1, 2)
+
+
 def test_a_mistake_raises_pytorchs_own_error(device, table_for):
     model = mlp(device)
     table_for(products(model, lambda m: m(randn(device, 16, 64)))).patch(model)

@@ -66,6 +66,8 @@ def read_product(a: Operand, b: Operand, bias: Operand | None) -> Product | str:
     in_a, in_b = Matrix(m, k, *a.strides[-2:], 0).storage("n"), Matrix(k, n, *b.strides[-2:], 0).storage("t")  # type: ignore[call-arg]
     if not (in_a and in_b):
         return "no kernel reads these strides"
+    if batch and batch[0] > 1 and 0 in (a.strides[0], b.strides[0]):
+        return "its batch shares one operand, which no entry is timed for"
     kind: dict[str, Any] = {"epilogue": "none" if bias is None else "bias", "batch": batch[0] if batch else 1}
     problem = make_problem((m, n, k), operand_dtype(a.dtype) or "", in_a[0] + in_b[0], **kind)
     if why_unsupported(problem):
