@@ -15,6 +15,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from tuner._core.card import Card
 from tuner._core.kernel import Kernel
 from tuner._core.results import Result, Trial
 from tuner._gpu import device
@@ -56,7 +57,7 @@ def main() -> None:
     with connection.writing(database) as db, contextlib.closing(RemoteBench(lambda: gpu_worker(0))) as bench:
         bench.start()
         staleness = Staleness(Reader(db), recipe.templates)
-        own = [won for won in Reader(db).winners() if (won.gpu.name, won.gpu.sm_count) == (gpu.name, gpu.sm_count)]
+        own = [won for won in Reader(db).winners() if Card.of(won.gpu) == Card.of(gpu)]
         stale = [won for won in own if staleness.of(gpu, won.problem, won.best.digest)]
         with compile_threads() as threads:
             kernels = list(threads.map(lambda won: rebuild(won, recipe), stale))

@@ -10,9 +10,7 @@ from tuner._core.hardware import Target
 from tuner._core.kernel import Variant
 from tuner._core.problem import make_problem
 from tuner._core.results import Pick
-from tuner._deploy.bundle.manifest import pack
-from tuner._deploy.bundle.writing import write_bundle
-from tuner._deploy.header.generator import HEADER, c_header
+from tuner._deploy.exporting import export_bundle
 from tuner._deploy.lookup import Index
 from tuner._kernels.families import Skinny
 from tuner._kernels.pruning import survey
@@ -38,9 +36,9 @@ def any_entry(problem, gpu):
 
 
 def index_of(entries):
-    return Index(Listing(entry.card, entry.problem, lambda entry=entry: entry, entry.span) for entry in entries)
+    return Index(map(Listing.of, entries))
 
 
 def make_bundle(folder, entries):
-    write_bundle(folder, pack(entries, {HEADER: c_header(entries).encode()}))
+    export_bundle(folder, entries)
     return folder

@@ -90,9 +90,10 @@ def _card(store: "Reader", database: Path, name: str | None, index: int, problem
 
     if name is None and device.local_card(index):
         return device.describe(index)
-    tuned_on = [card for card in store.gpus() if all(store.winner(card, problem) for problem in problems)]
-    if name is None and len(tuned_on) == 1:
-        return tuned_on[0]
+    if name is None:
+        tuned_on = [card for card in store.gpus() if all(store.winner(card, problem) for problem in problems)]
+        if len(tuned_on) == 1:
+            return tuned_on[0]
     return stored_card(store, database, name, "Name one with --gpu, or an architecture with --arch.")
 
 

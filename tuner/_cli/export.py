@@ -32,9 +32,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
       tune export --format csv --out winners.csv --dtype bf16
     """
     from tuner._cli.selection import stored_entries, stored_results
-    from tuner._deploy.bundle.manifest import pack
-    from tuner._deploy.bundle.writing import write_bundle
-    from tuner._deploy.header.generator import HEADER, c_header
+    from tuner._deploy.exporting import export_bundle
     from tuner._inspect.tables import csv_table, json_table
 
     if form == "bundle" and out == STANDARD_OUTPUT:
@@ -45,7 +43,7 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
     if form == "bundle":
         entries = stored_entries(database, results, kernels_only=kernels_only)
         try:
-            write_bundle(out, pack(entries, {HEADER: c_header(entries).encode()}))
+            export_bundle(out, entries)
         except OSError as error:
             raise cannot_write(out, error) from None
     else:

@@ -82,15 +82,13 @@ def _row_records(row: "Row") -> list[dict[str, Any]]:
 def _print_coverage(rows: Sequence["Row"], database: Path, *, stderr: bool) -> None:
     """Counts all that the database has for these layers on this card, whichever command tuned it."""
     from tuner._cli.range_views import print_uncovered
-    from tuner._core.card import Card
     from tuner._inspect.coverage import uncovered
     from tuner._store import connection
     from tuner._store.reader import Reader
 
-    layers, card = dict.fromkeys(replace(row.demand.problem, m=0) for row in rows), Card.of(rows[0].gpu)
+    layers = dict.fromkeys(replace(row.demand.problem, m=0) for row in rows)
     with connection.reading(database, missing_ok=True) as db:
-        listings = Reader(db).listings(layers)
-        gaps = uncovered(x.open() for x in listings if x.card == card and replace(x.problem, m=0) in layers)
+        gaps = uncovered(Reader(db).layer_entries(rows[0].gpu, layers))
     print_uncovered({layer: gaps.get(layer, [(1, MAX_DIMENSION)]) for layer in layers}, stderr=stderr)
 
 

@@ -68,3 +68,7 @@ class Listing(NamedTuple):
     problem: Problem
     open: Callable[[], Entry]
     span: tuple[int, int] | None = None
+
+    @staticmethod
+    def of(entry: Entry) -> "Listing":
+        return Listing(entry.card, entry.problem, lambda: entry, entry.span)

@@ -7,14 +7,12 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tuner._core.card import Card
 from tuner._core.entry import Entry, Listing
 from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
@@ -46,7 +44,8 @@ _MINOR = "too little of the time to tune"
 def autotune(
     model: Any, step: Callable[[Any], object], budget: float, db: str | os.PathLike[str] | None, progress: bool
 ) -> Report:
-    unpatch(model)
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}. Give a torch.nn.Module.")
     if not callable(step):
         raise TypeError(f"step is a {type(step).__name__}. Give a function that takes the model and runs it once.")
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
@@ -57,10 +56,11 @@ def autotune(
     if not (demands := demands_of(record(model, step))):
         verdict = "The model is untouched: the step ran none of its products on a GPU."
         return Report(verdict, False, None, None, 0, [], _table([]), [])
-    index = _device_of(model)
+    index = next((x.device.index for x in model.parameters() if x.is_cuda), 0)
     gpu = device.describe(index)
     rows = _tune(_worth_tuning(demands, gpu), index, database, budget, say)
-    entries = _entries(database, gpu, demands)
+    with connection.reading(database, missing_ok=True) as stored:
+        entries = Reader(stored).layer_entries(gpu, (demand.problem for demand in demands))
     table = _table(entries)
     say("Timing the step before and after.")
     verdict, is_patched, before_s, after_s = _keep_what_helps(model, step, table, entries)
@@ -79,11 +79,6 @@ def record(model: Any, step: Callable[[Any], object]) -> Counter[Problem]:
     finally:
         unpatch(model)
     return Counter({p: calls for (is_on_gpu, p, _), calls in recorder.counts.items() if p and is_on_gpu})
-
-
-def _device_of(model: Any) -> int:
-    index: int = next((x.device.index for x in model.parameters() if x.is_cuda), None) or 0
-    return index
 
 
 def _worth_tuning(demands: Sequence[Demand], gpu: Gpu) -> list[Demand]:
@@ -107,20 +102,9 @@ def _tune(
         return tune_workload(Job(demands, database, recipe, deadline, report=report), tuner)
 
 
-def _entries(database: Path, gpu: Gpu, demands: Sequence[Demand]) -> list[Entry]:
-    """Returns all that is stored for the step's layers, at any M."""
-    layers = {replace(demand.problem, m=0) for demand in demands}
-    with connection.reading(database, missing_ok=True) as db:
-        listings = Reader(db).listings(layers)
-        return [x.open() for x in listings if x.card == Card.of(gpu) and replace(x.problem, m=0) in layers]
-
-
 def _table(entries: Sequence[Entry]) -> Table:
-    def listing(entry: Entry) -> Listing:
-        return Listing(entry.card, entry.problem, lambda: entry, entry.span)
-
     contents = [(x.card, x.problem, x.span, x.backend, x.kernel.digest, x.time_us) for x in entries]
-    return Table(Dispatcher(Index(map(listing, entries)), hashlib.sha256(repr(contents).encode()).hexdigest()))
+    return Table(Dispatcher(Index(map(Listing.of, entries)), hashlib.sha256(repr(contents).encode()).hexdigest()))
 
 
 def _keep_what_helps(
@@ -131,7 +115,7 @@ def _keep_what_helps(
     A step that waits for the GPU hides the host's cost, so a patch that takes every gain, however small, is tried too.
     """
     dispatcher, wins = table._dispatcher, any(entry.backend == "kernel" for entry in entries)
-    patches = [TablePatch(table, dispatcher, host_us) for host_us in (HOST_US, 0) if wins]
+    patches = [TablePatch(table, host_us) for host_us in (HOST_US, 0) if wins]
     arrangements: list[Callable[[], object]] = [partial(unpatch, model)]
     arrangements += [partial(patch, model, how, dispatcher.layers_left_alone) for how in patches]
     run = partial(step, model)

@@ -51,7 +51,7 @@ def _record() -> Callable[[], Counts]:
 def _apply(bundle: str) -> Callable[[], Counts]:
     table = load(bundle)
     dispatcher = table._dispatcher
-    torch.nn.Module._call_impl = scoped(torch.nn.Module._call_impl, TablePatch(table, dispatcher), is_exported=False)
+    torch.nn.Module._call_impl = scoped(torch.nn.Module._call_impl, TablePatch(table), is_exported=False)
     inductor.register_passes()
     inductor.claim_every_graph(dispatcher.number, HOST_US)
     interceptor.default = _OutsideModules(dispatcher, HOST_US)

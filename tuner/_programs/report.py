@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuner._core.entry import Entry
-from tuner._deploy.bundle.manifest import pack
-from tuner._deploy.bundle.writing import write_bundle
-from tuner._deploy.header.generator import HEADER, c_header
+from tuner._deploy.exporting import export_bundle
 from tuner.runtime import Table
 
 _SHOWN_PRODUCTS = 30
@@ -45,7 +43,7 @@ class Report:
         """Writes the step's entries as a bundle, for `tuner.runtime.load` or `tune run`."""
         if not self._entries:
             raise ValueError(f"There is nothing to save. {self.verdict}")
-        write_bundle(Path(path), pack(self._entries, {HEADER: c_header(self._entries).encode()}))
+        export_bundle(Path(path), self._entries)
         self.table._folder = Path(path).resolve()
 
     def __repr__(self) -> str:

@@ -143,6 +143,11 @@ class Reader:
             if f"{stored.problem.n}x{stored.problem.k}" in sizes
         ]
 
+    def layer_entries(self, gpu: Gpu, problems: Iterable[Problem]) -> list[Entry]:
+        """Returns this card's winners and intervals that differ from one of `problems` in M alone."""
+        layers, card = {replace(problem, m=0) for problem in problems}, Card.of(gpu)
+        return [x.open() for x in self.listings(layers) if x.card == card and replace(x.problem, m=0) in layers]
+
     def tuned_cards(self) -> list[Card]:
         query = """
         SELECT * FROM gpus WHERE EXISTS (SELECT 1 FROM winners WHERE gpu_id = gpus.id)

@@ -14,7 +14,8 @@ from typing import Any
 from tuner._core.errors import BundleError, InputError
 from tuner._core.files import write_user_file
 from tuner._core.problem import Problem, make_problem
-from tuner._deploy.bundle.reading import load_bundle, read_manifest
+from tuner._deploy.bundle.manifest import MANIFEST
+from tuner._deploy.bundle.reading import load_bundle
 from tuner._deploy.lookup import Index, Lookup
 from tuner._deploy.machine import find_here
 from tuner.runtime import _arrays
@@ -30,7 +31,8 @@ def load(path: str | os.PathLike[str]) -> "Table":
     """Reads and checks a bundle, or raises `BundleError`. The GPU is not touched until the first product."""
     folder = Path(path)
     index = Index(load_bundle(folder))
-    return Table(Dispatcher(index, hashlib.sha256(repr(read_manifest(folder)).encode()).hexdigest()), folder.resolve())
+    identity = hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest()
+    return Table(Dispatcher(index, identity), folder.resolve())
 
 
 def _unpickle(identity: str, folder: Path | None) -> "Table":
@@ -141,7 +143,7 @@ class Table:
         from tuner.runtime._patching.modules import patch
         from tuner.runtime._patching.patches import TablePatch
 
-        return patch(model, TablePatch(self, self._dispatcher), self._dispatcher.layers_left_alone)
+        return patch(model, TablePatch(self), self._dispatcher.layers_left_alone)
 
     def unpatch(self, model: Any) -> None:
         """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels."""

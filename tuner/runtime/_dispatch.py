@@ -31,7 +31,7 @@ _CUBLASLT_WORKSPACE_BYTES = 32 << 20
 _UNSUITED = "no kernel takes these types or strides"
 _NOT_LOADED = "the driver could not load its kernel"
 
-# By number, which is how a compiled graph or a patched layer names its table. They are never dropped, because a
+# By number, which is how a compiled graph names its table. They are never dropped, because a
 # captured CUDA graph may still launch their kernels.
 DISPATCHERS: dict[int, "Dispatcher"] = {}
 _numbers = itertools.count()

@@ -14,7 +14,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from tuner import __version__
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher
 from tuner.runtime._operands import ALIGNMENT
-from tuner.runtime._patching.products import Operand, Product, read_product
+from tuner.runtime._patching.products import Operand, read_product
 from tuner.runtime._patching.serving import TOO_SMALL, TableServer, Verdict, judge
 
 # Names a patched class's function that returns its patch.
@@ -123,7 +123,7 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
 
 
 def _wins_at_some_m(dispatcher: Dispatcher, verdict: Verdict) -> bool:
-    if not isinstance(verdict.product, Product):
+    if verdict.product is None:
         return False
     problem = verdict.product.problem
     peers = (

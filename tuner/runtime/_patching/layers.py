@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-_FLOATS = torch.bfloat16, torch.float16, torch.float32
+from tuner.runtime._patching.products import FLOAT_DTYPES
 
 
 def survey_layers(model: Any, entry_points: Collection[Any]) -> tuple[int, dict[str, str]]:
@@ -37,7 +37,7 @@ def _why_unreached(module: Any, weight: Any, is_inside: bool) -> str | None:
         return "no module around it can be patched"
     if type(weight) not in (torch.Tensor, nn.Parameter, nn.UninitializedParameter):
         return f"its weight is a {type(weight).__name__}, which brings its own product"
-    if weight.layout != torch.strided or weight.dtype not in _FLOATS:
+    if weight.layout != torch.strided or weight.dtype not in FLOAT_DTYPES:
         return f"no kernel takes a weight that is {weight.dtype if weight.layout == torch.strided else weight.layout}"
     if isinstance(module, nn.Linear) and type(module).forward is not nn.Linear.forward:
         return "it has a forward of its own, in which only PyTorch's ordinary products are reached"

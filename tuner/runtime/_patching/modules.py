@@ -98,13 +98,13 @@ def _entry_points(module: Any, depth: int = 0) -> Iterator[Any]:
 
     Other layers keep their class, since they are only ever called from one of those.
     """
-    is_container = type(module).forward is nn.Module.forward if not isinstance(module, _FIXED) else False
     is_fixed = isinstance(module, _FIXED) or parametrize.is_parametrized(module)
-    if not (is_container or is_fixed) and (depth < 2 or module._modules):
+    can_open_scope = not is_fixed and type(module).forward is not nn.Module.forward  # a container is never called
+    if can_open_scope and (depth < 2 or module._modules):
         yield module
     if not isinstance(module, torch.jit.ScriptModule):
         for child in module.children():
-            yield from _entry_points(child, depth + (not (is_container or is_fixed)))
+            yield from _entry_points(child, depth + can_open_scope)
 
 
 # Dynamo inlines these where it meets a patched module. As frames of their own they hold nothing to compile.

@@ -40,8 +40,9 @@ class TablePatch:
     that is time lost. So each size of input has an account, and is left wholly to PyTorch if it does not pay.
     """
 
-    def __init__(self, table: Any, dispatcher: Dispatcher, host_us: float = HOST_US) -> None:
-        self.table, self.dispatcher, self.host_us = table, dispatcher, host_us
+    def __init__(self, table: Any, host_us: float = HOST_US) -> None:
+        self.table, self.host_us = table, host_us
+        self.dispatcher: Dispatcher = table._dispatcher
         self.classes: dict[type, type] = {}
         self._accounts: dict[Any, _Account] = {}
         self._losses: Counter[Any] = Counter()
@@ -50,7 +51,7 @@ class TablePatch:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.table, self.host_us)
+        return TablePatch, (self.table, self.host_us)
 
     @property
     def is_idle(self) -> bool:
@@ -68,10 +69,6 @@ class TablePatch:
             account = self._accounts[mode, size] = _Account(TableServer(self.dispatcher, self.host_us))
         account.calls += 1
         pays = account.server.balance_us > 0
-        if account.calls == 2:
+        if account.calls == _TRIAL_CALLS:
             self._losses[mode, size.bit_length()] += -1 if pays else 1
         return account.server if pays or account.calls <= _TRIAL_CALLS else None
-
-
-def _unpickle(table: Any, host_us: float) -> TablePatch:
-    return TablePatch(table, table._dispatcher, host_us)

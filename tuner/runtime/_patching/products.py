@@ -11,7 +11,7 @@ from tuner._core.support import why_unsupported
 from tuner.runtime._operands import ALIGNMENT, Matrix
 from tuner.runtime._request import operand_dtype
 
-_DTYPES = torch.bfloat16, torch.float16, torch.float32
+FLOAT_DTYPES = torch.bfloat16, torch.float16, torch.float32
 
 
 class Operand(NamedTuple):
@@ -56,7 +56,7 @@ def read_product(a: Operand, b: Operand, bias: Operand | None) -> Product | str:
         return "the operands differ in type or device"
     if a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
         return "the operands' shapes do not match"
-    if a.dtype not in _DTYPES:
+    if a.dtype not in FLOAT_DTYPES:
         return f"no kernel takes {a.dtype}"
     (*batch, m, k), n = a.shape, b.shape[-1]
     if 0 in (*batch, m, n, k):
