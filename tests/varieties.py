@@ -38,6 +38,10 @@ SERVING = {
     "int4 by int8 zeros": {"dtype": "int8", "weights": "int4", "group_size": 64, "zero_points": True},
     "int4 by fp8": {"dtype": "e4m3", "weights": "int4", "group_size": 128, "zero_points": True, "scaling": "row"},
     "int4 by fp8 gated": {"dtype": "e4m3", "weights": "int4", "group_size": 32, "epilogue": "bias+gated_silu"},
+    "mxfp4": {"weights": "mxfp4"},
+    "mxfp4 fp16": {"dtype": "fp16", "weights": "mxfp4", "epilogue": "bias+gated_silu"},
+    "nvfp4": {"weights": "nvfp4", "epilogue": "gated_silu"},
+    "nvfp4 fp16": {"dtype": "fp16", "weights": "nvfp4"},
     "sparse": {"weights": "2:4"},
     "sparse gated": {"dtype": "fp16", "weights": "2:4", "epilogue": "bias+gated_silu"},
     "experts": {"experts": 5},
@@ -46,6 +50,10 @@ SERVING = {
     "experts fp8": {"dtype": "e4m3", "experts": 3, "out_dtype": "e4m3"},
     "experts fp8 rows": {"dtype": "e4m3", "experts": 8, "scaling": "row", "fast_accum": True},
     "experts fp8 blocks": {"dtype": "e4m3", "experts": 4, "scaling": "block"},
+    "experts int4": {"experts": 5, "weights": "int4", "group_size": 128, "epilogue": "gated_silu"},
+    "experts int8": {"dtype": "fp16", "experts": 3, "weights": "int8", "group_size": 32, "zero_points": True},
+    "experts mxfp4": {"experts": 4, "weights": "mxfp4", "epilogue": "bias"},
+    "experts nvfp4": {"experts": 6, "weights": "nvfp4"},
 }
 EVERY_KIND = VARIETIES | SERVING
 
@@ -53,6 +61,7 @@ EVERY_KIND = VARIETIES | SERVING
 def varied(name, shape):
     """N and K are rounded up where a gate, a packed weight or experts need that."""
     problem, (m, n, k) = make_problem(shape, **EVERY_KIND[name]), shape
-    n_unit = problem.gated_multiple if problem.is_gated else 8 if problem.experts and problem.b_mn_major else 1
+    whole_eights = problem.experts and (problem.b_mn_major or problem.is_packed)
+    n_unit = problem.gated_multiple if problem.is_gated else 8 if whole_eights else 1
     k_unit = problem.packing.span if problem.is_packed else 16 if problem.experts else 1
     return make_problem((m, n + -n % n_unit, k + -k % k_unit), **EVERY_KIND[name])

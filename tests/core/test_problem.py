@@ -132,7 +132,9 @@ def test_what_no_kernel_does_is_refused_with_the_nearest_thing_that_works(change
     ("change", "words"),
     [
         ({"layout": "nn"}, "the layout nt"),
-        ({"experts": 4}, "no batch or experts"),
+        ({"batch": 4}, "with no batch"),
+        ({"experts": 4, "dtype": "fp8"}, "Packed experts are quantised, with 16-bit activations"),
+        ({"weights": "mxfp4", "group_size": 128}, "mxfp4 has groups of 32"),
         ({"weights": "fp8", "zero_points": True}, "for integer weights"),
         ({"dtype": "fp8", "scaling": "block"}, "Use tensor or row scaling"),
         ({"dtype": "int8", "group_size": 64}, "On sm_80, 8-bit activations need groups of 128"),

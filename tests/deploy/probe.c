@@ -55,7 +55,9 @@ extern "C"
 #endif
 int describe_weight(const char* header, int64_t size_bytes, int64_t* in_out) {
   gt_problem p = gt_dense_problem(1, in_out[0], in_out[1], (gt_dtype)in_out[2], GT_NT, 0, 0, 0);
-  const gt_status status = gt_set_packed_weight(&p, header, (size_t)size_bytes);
+  gt_status status;
+  p.experts = (int)in_out[3];
+  status = gt_set_packed_weight(&p, header, (size_t)size_bytes);
   in_out[0] = p.weights, in_out[1] = p.group_size, in_out[2] = p.zero_points, in_out[3] = p.out_dtype, in_out[4] = p.scaling;
   return (int)status;
 }

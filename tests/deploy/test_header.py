@@ -158,12 +158,12 @@ def test_c_reads_a_packed_weights_header_and_refuses_another_version_or_size(lib
     header, size = p.packing.header(), p.packing.size_bytes
 
     def read(header, size, n=p.n):
-        numbers = (ctypes.c_int64 * 5)(n, p.k, DTYPES.index(p.dtype))
+        numbers = (ctypes.c_int64 * 5)(n, p.k, DTYPES.index(p.dtype), p.experts)
         return library.describe_weight(header, ctypes.c_int64(size), numbers), *numbers
 
     described = list(WEIGHTS).index(p.weights), p.group_size, p.zero_points, DTYPES.index(p.out_dtype)
     assert read(header, size) == (0, *described, list(SCALINGS).index(p.scaling))
-    wrong = (header[:8] + b"\2" + header[9:], size), (header, size - 16), (header, size, 22), (header[1:], size)
+    wrong = (header[:8] + b"\3" + header[9:], size), (header, size - 16), (header, size, 22), (header[1:], size)
     assert [read(*arguments)[0] for arguments in wrong] == [6, 4, 4, 4]
 
 

@@ -41,7 +41,7 @@ class Case:
             a, b = a * a_scale, b * b_scale
         if problem.is_packed:
             packed = Packed(problem, rng)
-            b, self.inputs["b"] = packed.dense.T, packed.data[None, None]
+            b, self.inputs["b"] = packed.dense.reshape(weights, n, k).swapaxes(1, 2), packed.data[None, None]
             self.inputs.pop("b_scale", None)
         owners = np.zeros(m, int)
         if problem.experts:

@@ -1,6 +1,8 @@
 """Random packed weights, laid out an element at a time as docs/serving.md says, from NumPy alone."""
 
+import itertools
 import struct
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,16 +18,18 @@ def nearest(values, dtype):
 
 
 class Packed:
-    """`dense` is [N, K]. `codes` are unsigned, or fp8's bits."""
+    """`dense` is [N, K], with each expert's rows in turn. `codes` are unsigned, or a float's bits."""
 
     def __init__(self, problem, rng):
-        rows, lines = self._sparse(problem, rng) if problem.weights == "2:4" else self._quantised(problem, rng)
+        problem, self.factors = replace(problem, n=problem.n * (problem.experts or 1)), np.float32([])
+        make = {"2:4": self._sparse, "mxfp4": self._fp4, "nvfp4": self._fp4}.get(problem.weights, self._quantised)
+        rows, lines = make(problem, rng)
         dtype = ["bf16", "fp16", "e4m3", "", "int8"].index(problem.dtype)
-        weights = ["", "int4", "int8", "e4m3", "2:4"].index(problem.weights)
-        fields = 1, problem.n, problem.k, dtype, weights, problem.group_size, problem.zero_points
+        weights = ["", "int4", "int8", "e4m3", "2:4", "mxfp4", "nvfp4"].index(problem.weights)
+        fields = 1 + (weights > 4), problem.n, problem.k, dtype, weights, problem.group_size, problem.zero_points
         header = (b"GEMMPACK" + struct.pack("<7I", *fields)).ljust(256, b"\0")
         side = np.pad(lines.astype("<u2").T, ((0, 0), (0, -problem.n % 8)))
-        self.data = np.frombuffer(header + rows.tobytes() + side.tobytes(), np.uint8).copy()
+        self.data = np.frombuffer(header + rows.tobytes() + side.tobytes() + self.factors.tobytes(), np.uint8).copy()
 
     def _sparse(self, problem, rng):
         n, k = problem.n, problem.k
@@ -34,6 +38,25 @@ class Packed:
         self.dense = np.zeros((n, k))
         np.put_along_axis(self.dense.reshape(n, -1, 4), places, decode(kept, problem.dtype), -1)
         return kept, (places.reshape(n, -1, 8) << np.arange(0, 16, 2)).sum(-1) ^ 0x4444
+
+    def _fp4(self, problem, rng):
+        n, k, size = problem.n, problem.k, problem.group_size
+        self.codes, scales = rng.integers(0, 16, (n, k)), rng.uniform(0.25, 1, (n, k // size))
+        if problem.weights == "mxfp4":
+            self.scales = stored = np.uint8(127 + np.log2(scales * weight_scale(problem)))
+            scales = 2.0 ** (stored - 127.0)
+        else:
+            self.factors = np.float32(weight_scale(problem) * rng.uniform(0.5, 1, n) / 256)
+            self.scales = encode(256 * scales, "e4m3")
+            stored, scales = self.scales + 64, decode(self.scales, "e4m3") * self.factors[:, None]
+        magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+        self.dense = np.append(magnitudes, -magnitudes)[self.codes] * scales.repeat(size, 1)
+
+        places, words = [[6, 7, 8, 15], [9, 10, 11, 18], [12, 13, 14, 21], [4, 0, 1, 3]], np.zeros((n, k // 8), "<u4")
+        for word, register, half, bit in itertools.product(range(4), range(4), range(2), range(4)):
+            bits = self.codes[:, 8 * register + 2 * word + half :: 32].astype("<u4") >> bit & 1
+            words[:, word::4] |= bits << (places[register][bit] + 16 * half) % 32
+        return words, np.ascontiguousarray(stored, np.uint8).view("<u2")
 
     def _quantised(self, problem, rng):
         n, k, size, bits = problem.n, problem.k, problem.group_size, 4 if problem.weights == "int4" else 8

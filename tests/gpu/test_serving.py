@@ -124,7 +124,7 @@ def test_a_graph_follows_the_sizes_however_skewed_they_become(tmp_path, gpu, nam
         assert table.misses == {}
 
 
-@pytest.mark.parametrize("name", ["int4", "sparse", "experts"])
+@pytest.mark.parametrize("name", ["int4", "mxfp4", "sparse", "experts"])
 def test_the_c_header_runs_them(gpu, tmp_path, name):
     problem = varied(name, SHAPE)
     bundle, (case, call) = (
@@ -147,6 +147,9 @@ MISTAKES = {
     "a neighbour's scale": ("int4", TILE, "lane / 8 % 2);", "1 - lane / 8 % 2);"),
     "the first group's scale": ("int4 by int8", TILE, "(u32)k / LINE_K * LINES", "0"),
     "no zero point": ("int4 by fp8", WIDEN, "zero * 0x0101", "0x08080808"),
+    "the first of two groups' scales": ("mxfp4", "common/weights/e2m1.cuh", "k % SPAN / PIECE_K + i", "0"),
+    "no row's factor": ("nvfp4", "common/epilogue/epilogue.cuh", "sum *= extras.b_scale[min(n, N - 1)];", ""),
+    "the first expert's codes": ("experts int4", TILE, '"expert" if experts else 0', "0"),
     "the usual positions": ("sparse", "common/weights/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
     "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", "expert * scales", "0"),
     "the first expert's bias": ("experts gated", "common/epilogue/epilogue.cuh", "expert * N;", "0;"),

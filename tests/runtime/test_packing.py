@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tests.varieties import SERVING, varied
-from tuner.runtime import PackedWeight, compress, pack, pack_gptq
+from tuner.runtime import PackedWeight, compress, pack, pack_fp4, pack_gptq
 
 torch = pytest.importorskip("torch")
-from tests.gpu.numpy_weights import Packed  # noqa: E402
+from tests.gpu.numpy_weights import Packed, nearest  # noqa: E402
 from tuner.runtime._request import TORCH_DTYPES  # noqa: E402
 
 PACKED = [name for name, kind in SERVING.items() if "weights" in kind]
@@ -25,6 +25,10 @@ def test_the_bytes_are_those_that_the_docs_describe_and_unpack_to_the_same_weigh
     made = Packed(problem, np.random.default_rng(1))
     if problem.weights == "2:4":
         weight = compress(torch.tensor(made.dense).to(TORCH_DTYPES[problem.dtype]))
+    elif problem.is_fp4:
+        codes, scales = torch.tensor(made.codes[:, ::2] + 16 * made.codes[:, 1::2]).byte(), torch.tensor(made.scales)
+        parts = (scales.view(torch.float8_e4m3fn), made.factors) if problem.weights == "nvfp4" else (scales,)
+        weight, made.dense = pack_fp4(codes, *parts, dtype=problem.dtype), nearest(made.dense, problem.dtype)
     else:
         bits, codes = problem.packing.code_bits, torch.tensor(made.codes)
         zeros = torch.tensor(made.zeros) if problem.zero_points else None
@@ -33,7 +37,7 @@ def test_the_bytes_are_those_that_the_docs_describe_and_unpack_to_the_same_weigh
         weight = pack(codes, torch.tensor(made.scales), zeros, bits=bits, dtype=problem.dtype)
     assert np.array_equal(weight.data.numpy(), made.data)
     assert np.array_equal(weight.unpack().double().numpy(), made.dense)
-    assert (weight.shape, weight.options["weights"]) == ((problem.n, problem.k), problem.weights)
+    assert (weight.shape, weight.options["weights"]) == (made.dense.shape, problem.weights)
 
 
 def test_version_1_never_changes():
@@ -97,6 +101,37 @@ def test_parts_that_do_not_agree_are_named(change, error, words):
         pack(**{"codes": CODES, "scales": SCALES, "zero_points": ZEROS} | change)
 
 
+NIBBLES = (torch.arange(2 * 32).view(2, 32) * 37).byte()
+EXPONENTS, SMALL_SCALES = torch.tensor([[120, 0], [127, 131]]).byte(), torch.ones(2, 4).to(torch.float8_e4m3fn)
+
+
+def test_every_nvfp4_scale_is_kept_exactly_even_zero():
+    scales = torch.arange(127).repeat(2).byte().view(1, -1).view(torch.float8_e4m3fn)
+    sixes = torch.full((1, 8 * 254), 0x77, dtype=torch.uint8)
+    for dtype in ("bf16", "fp16"):
+        assert torch.equal(pack_fp4(sixes, scales, dtype=dtype).unpack()[:, ::16].float(), 6 * scales.float())
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        ({"scales": EXPONENTS.half()}, TypeError, "uint8 exponents for MXFP4"),
+        ({"scales": EXPONENTS[:, :1]}, ValueError, r"must be \[N, K/2\] and \[N, K/32\]"),
+        ({"codes": NIBBLES[:, :16], "scales": EXPONENTS[:, :1]}, ValueError, "mxfp4 needs 64 to divide K"),
+        ({"scales": EXPONENTS | 255}, ValueError, r"scales\[0, 0\] is nan"),
+        ({"dtype": "fp16"}, ValueError, r"scales\[0, 1\] is .* for fp16 run from 6e-08"),
+        ({"dtype": "int8"}, ValueError, "take no int8 activations"),
+        ({"factor": 2}, ValueError, "MXFP4 has no factor"),
+        ({"scales": (-SMALL_SCALES.float()).to(SMALL_SCALES)}, ValueError, r"scales\[0, 0\] is -1"),
+        ({"scales": SMALL_SCALES, "factor": [1, 2, 3]}, ValueError, "factor has 3 values"),
+        ({"scales": SMALL_SCALES, "factor": torch.inf}, ValueError, "must be finite"),
+    ],
+)
+def test_4_bit_floats_that_cannot_be_packed_are_named(change, error, words):
+    with pytest.raises(error, match=words):
+        pack_fp4(**{"codes": NIBBLES, "scales": EXPONENTS} | change)
+
+
 def edited(data, offset, number):
     data = data.clone()
     data[offset : offset + 4] = torch.tensor(list(struct.pack("<I", number)))
@@ -109,7 +144,7 @@ def test_saved_bytes_open_again_unless_they_are_of_another_version_or_damaged(tm
     assert torch.equal(PackedWeight(torch.load(tmp_path / "weight.pt")).unpack(), weight.unpack())
     assert PackedWeight(torch.cat([weight.data[:1], weight.data])[1:]).data.data_ptr() % 16 == 0
     for data, words in (
-        (edited(weight.data, 8, 2), "packed in format version 2, and this gemm-tuner reads version 1"),
+        (edited(weight.data, 8, 3), "packed in format version 3, and this gemm-tuner reads up to 2"),
         (weight.data[:-2], "its header calls for 832"),
         (weight.data[1:], "not a packed weight"),
         (edited(weight.data, 24, 9), "damaged"),

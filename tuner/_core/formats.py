@@ -32,6 +32,13 @@ class WeightFormat(NamedTuple):
     is_quantised: bool = False
     takes_zero_points: bool = False
     other_spellings: tuple[str, ...] = ()
+    # The version of the packed format that introduced it, which is the one that such a weight is written in.
+    version: int = 1
+    # Set if its codes are 4-bit floats. Their scales are unsigned 8-bit floats, one for each group of this size.
+    fp4_group_size: int = 0
+    scale_fraction_bits: int = 0
+    # Whether each row also has a factor in fp32, which multiplies its sums.
+    has_row_factors: bool = False
 
 
 DTYPES = {
@@ -72,6 +79,17 @@ WEIGHTS = {
     "int8": WeightFormat(2, "INT8", code_bits=8, is_quantised=True, takes_zero_points=True),
     "e4m3": WeightFormat(3, "E4M3", code_bits=8, is_quantised=True),
     SPARSE: WeightFormat(4, "SPARSE", code_bits=8, other_spellings=("sparse", "2of4")),
+    "mxfp4": WeightFormat(5, "MXFP4", code_bits=4, is_quantised=True, version=2, fp4_group_size=32),
+    "nvfp4": WeightFormat(
+        6,
+        "NVFP4",
+        code_bits=4,
+        is_quantised=True,
+        version=2,
+        fp4_group_size=16,
+        scale_fraction_bits=3,
+        has_row_factors=True,
+    ),
 }
 QUANTISED = tuple(name for name, row in WEIGHTS.items() if row.is_quantised)
 GROUP_SIZES = (128, 64, 32)
@@ -100,9 +118,9 @@ def parse_weights(text: str) -> str:
     return name
 
 
-def usual_group_size(k: int) -> int:
-    """Returns the largest group size that divides K, or the smallest if none does."""
-    return next((size for size in GROUP_SIZES if k % size == 0), GROUP_SIZES[-1])
+def usual_group_size(k: int, weights: str) -> int:
+    """Returns the format's own group size, else the largest that divides K, or the smallest if none does."""
+    return WEIGHTS[weights].fp4_group_size or next((size for size in GROUP_SIZES if k % size == 0), GROUP_SIZES[-1])
 
 
 def parse_scaling(text: str) -> str:

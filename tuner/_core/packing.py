@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tuner._core.errors import InputError
 from tuner._core.formats import DENSE, DTYPES, SPARSE, WEIGHTS
 
-VERSION = 1
+VERSION = max(row.version for row in WEIGHTS.values())
 MAGIC = b"GEMMPACK"
 HEADER_BYTES = 256
 # A line of the side table is padded to a multiple of this many rows of the weight, which is 16 bytes.
@@ -18,6 +18,9 @@ USUAL_POSITIONS = 0x4444
 # That limits the scales to the range below.
 BF16_SHORTFALL = 32
 BF16_SCALES = 2.0**-64, 2.0**24
+# The bits of a word that hold each of its 4-bit floats: the fraction, the exponent's two and the sign. These are the
+# first of each register's two. The second lies 16 bits further round.
+FP4_BITS = (6, 7, 8, 15), (9, 10, 11, 18), (12, 13, 14, 21), (4, 0, 1, 3)
 
 _DTYPES = {name: row.number for name, row in DTYPES.items()}
 _WEIGHTS = {name: row.number for name, row in WEIGHTS.items() if name != DENSE}
@@ -29,7 +32,8 @@ class Packing:
     """A header, then N rows of codes, then the side table: 16-bit words, one for each row in each line.
 
     `dtype` is the activations'. A group has a line of scales and perhaps one of zero points. A 2:4 weight's codes are
-    the values that it keeps, and its lines say where those belong.
+    the values that it keeps, and its lines say where those belong. With 4-bit floats a word has the scales of two
+    groups, and the table may be followed by each row's factor.
     """
 
     n: int
@@ -44,9 +48,13 @@ class Packing:
         return WEIGHTS[self.weights].code_bits
 
     @property
+    def is_fp4(self) -> bool:
+        return WEIGHTS[self.weights].fp4_group_size > 0
+
+    @property
     def span(self) -> int:
         """The K that a line of the side table covers."""
-        return SPARSE_SPAN if self.weights == SPARSE else self.group_size
+        return SPARSE_SPAN if self.weights == SPARSE else self.group_size * (1 + self.is_fp4)
 
     @property
     def lines_per_span(self) -> int:
@@ -69,9 +77,13 @@ class Packing:
         return self.k // self.span * self.lines_per_span, self.n + -self.n % SIDE_ROWS
 
     @property
-    def size_bytes(self) -> int:
+    def factors_at(self) -> int:
         lines, pitch = self.side_shape
         return self.side_at + 2 * lines * pitch
+
+    @property
+    def size_bytes(self) -> int:
+        return self.factors_at + 4 * self.n * WEIGHTS[self.weights].has_row_factors
 
     @property
     def spelling(self) -> str:
@@ -85,16 +97,16 @@ class Packing:
 
     def header(self) -> bytes:
         kinds = _DTYPES[self.dtype], _WEIGHTS[self.weights], self.group_size, self.zero_points
-        return _HEADER.pack(MAGIC, VERSION, self.n, self.k, *kinds).ljust(HEADER_BYTES, b"\0")
+        return _HEADER.pack(MAGIC, WEIGHTS[self.weights].version, self.n, self.k, *kinds).ljust(HEADER_BYTES, b"\0")
 
     @staticmethod
     def from_header(header: bytes) -> "Packing":
         if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
             raise InputError("These bytes are not a packed weight: they lack its header. Make one with pack.")
         _, version, n, k, dtype, weights, group_size, zero_points = _HEADER.unpack_from(header)
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise InputError(
-                f"This weight was packed in format version {version}, and this gemm-tuner reads version {VERSION}. "
+                f"This weight was packed in format version {version}, and this gemm-tuner reads up to {VERSION}. "
                 "Upgrade gemm-tuner, or pack the weight again."
             )
         dtypes, kinds = ({number: name for name, number in names.items()} for names in (_DTYPES, _WEIGHTS))

@@ -13,6 +13,7 @@ from tuner._core.formats import (
     FP8,
     QUANTISED,
     SCALE_BLOCK,
+    WEIGHTS,
     parse_dtype,
     parse_layout,
     parse_scaling,
@@ -119,7 +120,7 @@ class Problem:
     @property
     def is_fused(self) -> bool:
         """Whether anything but rounding comes between the sum and the output."""
-        return self.epilogue != "none" or self.scaling != "none" or self.out_dtype in FP8
+        return self.epilogue != "none" or self.scaling != "none" or self.out_dtype in FP8 or self.has_row_factors
 
     @property
     def promotes(self) -> bool:
@@ -135,8 +136,18 @@ class Problem:
         return self.weights in QUANTISED
 
     @property
+    def is_fp4(self) -> bool:
+        return self.is_quantised and WEIGHTS[self.weights].fp4_group_size > 0
+
+    @property
+    def has_row_factors(self) -> bool:
+        return self.is_quantised and WEIGHTS[self.weights].has_row_factors
+
+    @property
     def packing(self) -> Packing:
-        return Packing(self.n, self.k, self.dtype, self.weights, self.group_size, self.zero_points)
+        """Experts' weights are packed as one, with the rows of each in turn."""
+        rows = self.n * (self.experts or 1)
+        return Packing(rows, self.k, self.dtype, self.weights, self.group_size, self.zero_points)
 
     @property
     def expert_rows(self) -> tuple[int, ...]:
@@ -152,7 +163,7 @@ class Problem:
         """The nearest problem that cuBLASLt can take: with dense 16-bit operands, or with equal groups as a batch."""
         if self.experts:
             busy, scaling = self.busy_experts, "none" if self.scaling == "none" else "tensor"
-            return replace(self, m=(2 * self.m + busy) // (2 * busy), batch=busy, scaling=scaling, experts=0)
+            return replace(self, m=(2 * self.m + busy) // (2 * busy), batch=busy, scaling=scaling, experts=0).stand_in
         if not self.is_packed:
             return self
         dtype = next(name for name in (self.dtype, self.side_dtype, "bf16") if ELEMENT_BYTES[name] == 2)
@@ -209,7 +220,7 @@ class Problem:
         """The words that say how it differs from the usual product of its type. They are empty if it does not."""
         remarks = {
             f"by {self.weights}": self.is_packed,
-            f"g{self.group_size}": bool(self.group_size),
+            f"g{self.group_size}": bool(self.group_size) and not self.is_fp4,
             "zero points": self.zero_points,
             f"{self.experts} experts": bool(self.experts),
             f"to {self.out_dtype}": self.out_dtype != _usual_output(self.dtype, scaled=self.is_packed),
@@ -292,7 +303,7 @@ def make_problem(
         batch=batch,
         scaling=scaling or ("tensor" if ELEMENT_BYTES.get(dtype) == 1 and out_dtype != "int32" else "none"),
         weights=weights,
-        group_size=group_size or (usual_group_size(shape[2]) if weights in QUANTISED else 0),
+        group_size=group_size or (usual_group_size(shape[2], weights) if weights in QUANTISED else 0),
         zero_points=bool(zero_points),
         experts=experts,
     )

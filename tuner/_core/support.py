@@ -7,7 +7,8 @@ from tuner._core.activations import TERMS, activations_in
 from tuner._core.errors import UnsupportedError
 from tuner._core.formats import FAST, FP8, GROUP_SIZES, OPERAND_DTYPES, OUTPUT_DTYPES, SCALE_BLOCK, SPARSE, WEIGHTS
 from tuner._core.hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
-from tuner._core.problem import MAX_BATCH, MAX_EXPERTS, Problem
+from tuner._core.packing import SIDE_ROWS
+from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, MAX_EXPERTS, Problem
 
 _FP8_CAPABILITY = 89
 
@@ -48,15 +49,18 @@ def _weights(problem: Problem) -> Iterator[str]:
     takes = WEIGHTS[problem.weights].activation_dtypes
     if problem.dtype not in takes:
         yield f"{problem.weights} weights take no {problem.dtype} activations. Use {' or '.join(takes)}."
-    if problem.is_quantised and problem.group_size not in GROUP_SIZES:
+    if problem.is_fp4 and problem.group_size != (own := WEIGHTS[problem.weights].fp4_group_size):
+        yield f"{problem.weights} has groups of {own}, not {problem.group_size}. Leave the group size out."
+    if problem.is_quantised and not problem.is_fp4 and problem.group_size not in GROUP_SIZES:
         yield f"No kernel has groups of {problem.group_size}. Use 32, 64 or 128; pack repeats a larger group's scales."
     if problem.k % (span := problem.packing.span):
-        what = f"The group size {span} does not divide" if problem.is_quantised else f"2:4 needs {span} to divide"
+        is_group = span == problem.group_size
+        what = f"The group size {span} does not divide" if is_group else f"{problem.weights} needs {span} to divide"
         yield f"{what} K, which is {problem.k}. Pad K to {problem.k + -problem.k % span}."
     if problem.zero_points and not WEIGHTS[problem.weights].takes_zero_points:
         yield f"Zero points are for integer weights, and these are {problem.weights}. Leave them out."
-    if problem.layout != "nt" or problem.batch > 1 or problem.experts:
-        yield "A packed weight is one linear layer's: the layout nt, with no batch or experts. Make a call for each."
+    if problem.layout != "nt" or problem.batch > 1:
+        yield "A packed weight is a linear layer's: the layout nt, with no batch. Make a call for each."
     if problem.acc_dtype == FAST or problem.scaling == "block" or problem.out_dtype == "int32":
         yield "A packed weight's groups are scaled and summed in fp32. Use tensor or row scaling, and a float output."
 
@@ -68,6 +72,12 @@ def _experts(problem: Problem) -> Iterator[str]:
         yield f"There may be up to {MAX_EXPERTS:,} experts. Split them between calls."
     if problem.dtype not in ("bf16", "fp16", *FP8):
         yield f"Experts take bf16, fp16 or fp8, not {problem.dtype}. Make a call for each, or use one of those."
+    if problem.is_packed and not (problem.is_quantised and problem.element_bytes == 2):
+        yield "Packed experts are quantised, with 16-bit activations. Make a call for each, or use those."
+    if problem.is_packed and problem.n % SIDE_ROWS:
+        yield f"Packed experts need {SIDE_ROWS} to divide N. Pad N to {problem.n + -problem.n % SIDE_ROWS}."
+    if problem.is_packed and problem.packing.n > MAX_DIMENSION:
+        yield f"Packed experts may have {MAX_DIMENSION:,} rows between them. Split them between calls."
     if problem.batch > 1:
         yield "Experts do not go with a batch. Fold it into M."
     if problem.a_mn_major or (problem.b_mn_major and problem.element_bytes == 1):

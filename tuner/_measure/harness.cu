@@ -6,7 +6,7 @@ using u64 = unsigned long long;
 // harness.py declares the enums Type, Scaling and Weights and the macro FOR_EACH_FUNCTION from the tables, above this.
 static_assert(TYPE_COUNT == 8, "read, write and compare must handle the new type");
 static_assert(SCALING_COUNT == 4, "a_factor and b_factor must handle the new scaling");
-static_assert(WEIGHTS_COUNT == 5, "unpack must handle the new weight format");
+static_assert(WEIGHTS_COUNT == 7, "unpack must handle the new weight format");
 
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
@@ -100,6 +100,14 @@ extern "C" __global__ void fill_side(u16* data, u64 count, u64 seed, u64 pitch, 
   }
 }
 
+// Scales of 4-bit floats, as unsigned 8-bit floats: from a quarter of `largest` to the whole, rounded down.
+extern "C" __global__ void fill_fp4_scales(u8* data, u64 count, u64 seed, float largest, int fraction_bits) {
+  FOR_EACH(i, count) {
+    const int bits = __float_as_int(largest * (0.25f + 3 * (random_bits(seed, i) >> 40) * 0x1p-26f));
+    data[i] = (bits >> 23 - fraction_bits) - (128 - (128 >> fraction_bits) << fraction_bits);
+  }
+}
+
 // Changes if any byte does: each pair of them, and each left over at an end, is weighted by an odd number.
 extern "C" __global__ void checksum(const u8* data, u64 size, u64* total) {
   const auto weight = [](const void* at) { return (u64)at * 0x9E3779B97F4A7C15ull | 1; };
@@ -135,12 +143,27 @@ __device__ double b_factor(const Case& p, u64 expert, u64 n, u64 k) {
   return p.b_scale[(expert * ((p.N + 127) / 128) + n / 128) * ((p.K + 127) / 128) + k / 128];
 }
 
-// B[k, n] of a packed weight, as docs/serving.md defines it.
-__device__ float unpack(const Case& p, u64 n, unsigned k) {
-  const int bits = p.weights == WEIGHTS_INT4 ? 4 : 8;
+// Element k of a row of 4-bit floats, times its scale.
+__device__ float unpack_fp4(const Case& p, const unsigned* row, const u16* side, u64 pitch, unsigned k) {
+  const unsigned places[4][4] = {{6, 7, 8, 15}, {9, 10, 11, 18}, {12, 13, 14, 21}, {4, 0, 1, 3}};
+  const float magnitudes[8] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+  const unsigned word = row[k / 32 * 4 + k / 2 % 4], group = k / p.group_size;
+  int code = 0;
+  for (int bit = 0; bit < 4; ++bit) code |= (word >> (places[k / 8 % 4][bit] + k % 2 * 16) % 32 & 1) << bit;
+  const int byte = side[group / 2 * pitch] >> group % 2 * 8 & 255;
+  const float scale = p.weights == WEIGHTS_MXFP4 ? ldexpf(1, byte - 127) : ldexpf(8 + byte % 8, byte / 8 - 18);
+  return (code & 8 ? -scale : scale) * magnitudes[code % 8];
+}
+
+// B[k, n] of a packed weight, as docs/serving.md defines it. `n` counts through the rows of every expert.
+__device__ double unpack(const Case& p, u64 n, unsigned k) {
+  const int bits = p.weights == WEIGHTS_INT4 || p.weights == WEIGHTS_MXFP4 || p.weights == WEIGHTS_NVFP4 ? 4 : 8;
+  const u64 rows = p.N * (p.experts ? p.experts : 1), pitch = (rows + 7) / 8 * 8;
   const u8 *codes = (const u8*)p.b + 256, *row = codes + n * (p.K * bits / 8);
-  const u16* side = (const u16*)(codes + p.N * (p.K * bits / 8)) + n;
-  const u64 pitch = (p.N + 7) / 8 * 8;
+  const u16 *table = (const u16*)(codes + rows * (p.K * bits / 8)), *side = table + n;
+  if (p.weights == WEIGHTS_MXFP4) return unpack_fp4(p, (const unsigned*)row, side, pitch, k);
+  if (p.weights == WEIGHTS_NVFP4)
+    return (double)unpack_fp4(p, (const unsigned*)row, side, pitch, k) * ((const float*)(table + p.K / 32 * pitch))[n];
   if (p.weights == WEIGHTS_SPARSE) {
     const int positions = (side[k / 16 * pitch] ^ 0x4444) >> k % 16 / 4 * 4;
     return positions % 4 == k % 4       ? read(row, k / 4 * 2, p.type)
@@ -162,7 +185,7 @@ __device__ float unpack(const Case& p, u64 n, unsigned k) {
 }
 
 __device__ double b_value(const Case& p, u64 batch, u64 expert, u64 n, u64 k) {
-  if (p.weights != WEIGHTS_DENSE) return unpack(p, n, k);
+  if (p.weights != WEIGHTS_DENSE) return unpack(p, expert * p.N + n, k);
   return read(p.b, (batch + expert) * p.N * p.K + n * p.b_n + k * p.b_k, p.type) * b_factor(p, expert, n, k);
 }
 

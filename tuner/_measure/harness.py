@@ -82,7 +82,8 @@ def _declarations() -> str:
 class Harness:
     def __init__(self, cubin: bytes, gpu: Gpu, stream: context.Stream) -> None:
         module = Module(cubin)
-        names = "fill_normal", "fill_scales", "fill_bytes", "fill_side", "checksum", "reference", "compare"
+        fills = "fill_normal", "fill_scales", "fill_bytes", "fill_side", "fill_fp4_scales"
+        names = *fills, "checksum", "reference", "compare"
         self._functions = {name: module.function(name) for name in names}
         self._stream = stream
         self._max_blocks = 8 * gpu.sm_count
@@ -133,19 +134,30 @@ class Harness:
 
     def _fill_packed(self, problem: Problem, address: int, seed: int) -> None:
         """Kernels do not read the header, so it is left as it is."""
-        packing, codes = problem.packing, (address + HEADER_BYTES, problem.n * problem.packing.row_bytes, seed)
+        packing, codes = problem.packing, (address + HEADER_BYTES, problem.packing.side_at - HEADER_BYTES, seed)
         if problem.weights == SPARSE:
             self._fill_normal(*codes, problem.dtype, make_data(problem).deviation)
         elif problem.weights == "e4m3":
             self._fill_normal(*codes, "e4m3", CODE_DEVIATIONS["e4m3"])
         else:
             self._fill("fill_bytes", *codes)
+        if problem.is_fp4:
+            self._fill_fp4_scales(problem, address, seed + 2**32)
+            return
         lines, pitch = packing.side_shape
         largest = c_float(weight_scale(problem) if problem.is_quantised else 0)
         style = c_int(DTYPES[packing.scale_dtype].number), c_int(problem.zero_points << packing.code_bits)
         self._fill(
             "fill_side", address + packing.side_at, lines * pitch, seed + 2**32, c_uint64(pitch), largest, *style
         )
+
+    def _fill_fp4_scales(self, problem: Problem, address: int, seed: int) -> None:
+        packing, largest = problem.packing, weight_scale(problem)
+        if problem.has_row_factors:
+            factor, largest = c_float(largest / LARGEST["e4m3"]), LARGEST["e4m3"]
+            self._fill("fill_scales", address + packing.factors_at, packing.n, seed + 2**32, factor)
+        style = c_float(largest), c_int(WEIGHTS[problem.weights].scale_fraction_bits)
+        self._fill("fill_fp4_scales", address + packing.side_at, packing.factors_at - packing.side_at, seed, *style)
 
     def _fill_normal(self, address: int, size_bytes: int, seed: int, dtype: str, deviation: float) -> None:
         style = c_float(deviation), c_int(DTYPES[dtype].number)

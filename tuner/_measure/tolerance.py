@@ -20,7 +20,7 @@ _LARGEST_OUTPUT_DEVIATION = 2048  # keeps every output far inside fp16's range
 _FUSED_DEVIATION = 2  # where a bias of about 1 counts, and activations bend
 _INT8_DEVIATION = 40
 # Of a quantised weight's codes. Integer ones are uniform, as are any zero points.
-CODE_DEVIATIONS = {"int4": 4.7, "int8": 74, "e4m3": 8}
+CODE_DEVIATIONS = {"int4": 4.7, "int8": 74, "e4m3": 8, "mxfp4": 2.9, "nvfp4": 2.9}
 
 
 class Data(NamedTuple):

@@ -15,6 +15,7 @@ from tuner._workloads.workload import UNGROUPED, Skip, Use
 
 _DEEPBENCH_NOTE = "DeepBench names no type, so its rows are fp16, as in its training runs. --dtype sets another."
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+_FOUR_BITS = {"int4": "int4", "uint4": "int4", "i4": "int4", "mxfp4": "mxfp4", "nvfp4": "nvfp4"}
 _TYPE_FIELDS = {"dtype", "a_dtype", "b_dtype"}
 
 
@@ -53,11 +54,11 @@ def _types(fields: Mapping[str, str]) -> tuple[str, str, str | None]:
         out = out or general
     if b is None:
         return a or "bf16", weights, out
-    b = "int4" if b.lower().removeprefix("torch.") in ("int4", "uint4", "i4") else parse_dtype(b)
-    a = parse_dtype(a or ("bf16" if b == "int4" or "weights" in fields else b))
+    b = _FOUR_BITS.get(b.lower().removeprefix("torch.")) or parse_dtype(b)
+    a = parse_dtype(a or ("bf16" if b in _FOUR_BITS or "weights" in fields else b))
     if a == b:
         return a, weights, out
-    packs = b in QUANTISED and (b == "int4" or ELEMENT_BYTES.get(a) == 2)
+    packs = b in QUANTISED and (b in _FOUR_BITS or ELEMENT_BYTES.get(a) == 2)
     if not packs or parse_weights(fields.get("weights", b)) != b:
         raise Unsuitable(f"the operands have different types, {a} and {b}")
     return a, b, out

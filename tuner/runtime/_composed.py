@@ -5,7 +5,6 @@ It follows the kernels: sums, scales and the epilogue are in fp32, and the resul
 
 import contextlib
 import operator
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch.nn import functional
 from tuner._core.activations import ACTIVATIONS, Activation
 from tuner._core.formats import FAST, SCALE_BLOCK
 from tuner._core.problem import Problem
-from tuner.runtime._codes import unpack
+from tuner.runtime._codes import factors_of, unpack
 from tuner.runtime._experts import by_expert
 from tuner.runtime._request import Request, operand_dtype
 from tuner.runtime._tensors import has_memory
@@ -42,7 +41,7 @@ def unrounded(request: Request, problem: Problem) -> Any:
     with torch.autocast(kind, enabled=False) if kind in ("cuda", "cpu") else contextlib.nullcontext():
         if not problem.experts:
             return _value(request, problem)
-        return by_expert(request, problem, lambda one: _value(one, replace(problem, m=one.a.shape[0], experts=0)))
+        return by_expert(request, problem, _value)
 
 
 def rounded(value: Any, request: Request) -> Any:
@@ -63,6 +62,7 @@ def _value(request: Request, problem: Problem) -> Any:
     value = value.float()
     # The factors meet each other before they meet the sum, so a huge one and a tiny one cancel.
     factors = [] if problem.scaling == "block" else _scales(request)
+    factors += [factors_of(request.b, problem.packing)] if problem.has_row_factors else []
     factors += [] if request.alpha is None else [request.alpha]
     if factors:
         value = value * reduce(operator.mul, factors)
@@ -87,7 +87,7 @@ def _scales(request: Request) -> list[Any]:
 
 def _product(request: Request, problem: Problem) -> Any:
     """Multiplies the operands, and applies block scales but no others."""
-    a, b = request.a, unpack(request.b, problem.packing).t() if problem.is_packed else request.b
+    a, b = request.a, unpack(request.b, problem.packing, with_factors=False).t() if problem.is_packed else request.b
     if problem.scaling == "block":
         a_scale = request.a_scale.reshape(*a.shape[:-1], len(request.b_scale)).repeat_interleave(SCALE_BLOCK, -1)
         b_scale = request.b_scale.repeat_interleave(SCALE_BLOCK, 0).repeat_interleave(SCALE_BLOCK, 1)

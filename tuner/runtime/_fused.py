@@ -153,7 +153,7 @@ def _route(dispatcher: Dispatcher, request: Request, problem: Problem) -> Route:
     if not (a.is_cuda and left and right and problem.batch):
         return Route()
     strides = dict(zip(STRIDES, (a.stride(0), b.stride(0)), strict=False)) if problem.batch > 1 else {}
-    strides |= {"stride_b": b.stride(0)} if problem.experts > 1 else {}
+    strides |= {"stride_b": b.stride(0)} if problem.experts > 1 and not problem.is_packed else {}
     return dispatcher.route(a.get_device(), problem, left, right, None, _extras(request) | strides)
 
 

@@ -96,7 +96,10 @@ class Request:
         if self.packing is None:
             return tuple(self.b.shape)
         n, k = self.packing.split()[:2]
-        return int(k), int(n)
+        if self.expert_rows is None:
+            return int(k), int(n)
+        experts = self.expert_rows.numel()
+        return experts, int(k), int(n) // max(experts, 1)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -168,7 +171,7 @@ def describe(request: Request) -> Problem:
         scaling="tensor" if request.is_scaled else None,
         fast_accum=request.fast_accum,
         weights=packing.weights if packing else "dense",
-        experts=0 if request.expert_rows is None else len(b),
+        experts=0 if request.expert_rows is None else request.b_shape[0],
     )
     problem = replace(problem, group_size=packing.group_size, zero_points=packing.zero_points) if packing else problem
     problem = replace(problem, scaling=_scalings(request, problem)[0]) if request.is_scaled else problem
@@ -192,6 +195,8 @@ def _check_shapes(request: Request) -> None:
     if counts is not None:
         if counts.dtype != torch.int32:
             raise TypeError(f"expert_rows is {counts.dtype}. It must be torch.int32.")
+        if request.packing and (rows := Packing.from_spelling(request.packing).n) != b[0] * b[2]:
+            raise ValueError(f"The packed weight has {rows} rows, which {b[0]} experts cannot share equally.")
         if (len(a), len(b)) != (2, 3) or a[1] != b[1] or list(counts.shape) != b[:1] or not b[0]:
             shapes = f"a is {a}, b is {b} and expert_rows is {list(counts.shape)}"
             raise ValueError(f"{shapes}. They must be [M, K], [E, K, N] and [E], with at least one expert.")

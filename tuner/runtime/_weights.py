@@ -100,6 +100,16 @@ def pack_gptq(
     return PackedWeight(pack_codes(*layer, dtype))
 
 
+def pack_fp4(codes: Any, scales: Any, factor: Any = None, *, dtype: Any = None) -> PackedWeight:
+    """Packs 4-bit floats, given as uint8 [N, K/2] with the earlier of two in the low bits.
+
+    MXFP4's scales are uint8 exponents [N, K/32]. NVFP4's are float8_e4m3fn [N, K/16], and are multiplied by `factor`.
+    """
+    from tuner.runtime._fp4 import pack_floats
+
+    return PackedWeight(pack_floats(codes, scales, factor, dtype))
+
+
 def compress(weight: Any) -> PackedWeight:
     """Packs a bf16 or fp16 [N, K] weight in which each four along K have at least two zeros."""
     from tuner.runtime._packer import pack_sparse

@@ -36,7 +36,7 @@ struct Epilogue {
   // `given` has those of the first expert.
   DEVICE void turn_to_expert(const Extras& given, i64 expert, int K) {
     const i64 scales = BLOCK_SCALED ? (i64)ceil_div(N, 128) * ceil_div(K, 128) : SCALING == Scaling::ROW ? N : 1;
-    if (given.b_scale) extras.b_scale = given.b_scale + expert * scales;
+    if (given.b_scale) extras.b_scale = given.b_scale + expert * {{ "N" if row_factors else "scales" }};
     if constexpr (BIAS) extras.bias = given.bias + expert * N;
     read_factor();
   }
@@ -46,6 +46,9 @@ struct Epilogue {
   // The activation's input, for row `n` of B. The addend lies as C does, and is not read if beta is zero.
   // Loads of vectors are clamped, not skipped, so that the compiler can share them between elements.
   DEVICE float affine(const Output& c, int m, int n, float sum) const {
+//% if row_factors
+    sum *= extras.b_scale[min(n, N - 1)];  // the plan points this into the packed weight
+//% endif
     if constexpr (SCALING == Scaling::ROW)
       sum *= extras.a_scale[min(m, M - 1)] * (PACKED ? 1 : extras.b_scale[min(n, N - 1)]);
     if constexpr (SCALING == Scaling::TENSOR || ALPHA) sum = __fmul_rn(sum, factor);

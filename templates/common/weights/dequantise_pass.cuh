@@ -16,11 +16,19 @@ widen_weight(const u8* data, int N, int K, uint4* to, int pitch EXTRA_PARAMETERS
     const int k = min(8 * column, K - 8), shift = column % WORD_REGISTERS * CODE_BITS;
     const uint4 codes = *weight.piece(n, k);
     const u16* scale = weight.scale(n, k);
+//% if is_fp4
+    const Dequantiser dequantiser(*scale * 0x10001, k);
+    const auto dequantised = [&](u32 word) {
+      const u32 small = dequantiser(8 * column < K ? word : 0, shift / CODE_BITS);
+      return multiply_pair(small, power_of_two(Dequantiser::SHORTFALL));
+    };
+//% else
     const Dequantiser dequantiser(8 * column < K ? *scale * 0x10001 : 0,
                                   ZERO_POINTS ? scale[weight.pitch] * 0x10001 : 0);
     const auto dequantised = [&](u32 word) {
       return multiply_pair(dequantiser(word >> shift, 0), power_of_two(Dequantiser::SHORTFALL));
     };
+//% endif
     values[i] = {dequantised(codes.x), dequantised(codes.y), dequantised(codes.z), dequantised(codes.w)};
   }
 #pragma unroll

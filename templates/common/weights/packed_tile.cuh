@@ -9,7 +9,7 @@ DEVICE void tma_prefetch(const PackedMap& map) { tma_prefetch(map.codes), tma_pr
 
 template <int SIDE, int DEPTH, int WIDTH> struct PackedTile {
   static constexpr int SHRINK = 8 * ELEMENT_BYTES / {{ code_bits }}, LINE_K = {{ span }}, LINES = {{ 1 + zero_points }};
-  using Codes = PanelTile<SIDE, DEPTH / SHRINK, false, WIDTH, GATED>;
+  using Codes = PanelTile<SIDE, DEPTH / SHRINK, false, WIDTH, GATED{{ ", GROUPED" if experts }}>;
   using Map = PackedMap;
   static constexpr int SPANS = (DEPTH + LINE_K - 1) / LINE_K, LINE_BYTES = 2 * SIDE,
                        SIDE_BYTES = SPANS * LINES * LINE_BYTES;
@@ -24,11 +24,14 @@ template <int SIDE, int DEPTH, int WIDTH> struct PackedTile {
 
   // Sharers split the codes, and each fetches the side table for itself.
   template <int SHARERS, bool EVICT_FIRST>
-  static DEVICE void load(u32 to, const Map& map, u32 barrier, int, int n, int k, int share = 0, u16 peers = 0) {
-    Codes::template load<SHARERS, EVICT_FIRST>(to, map.codes, barrier, 0, n, (u32)k / SHRINK, share, peers);
+  static DEVICE void load(u32 to, const Map& map, u32 barrier, int{{ " expert" if experts }}, int n, int k,
+                          int share = 0, u16 peers = 0) {
+    Codes::template load<SHARERS, EVICT_FIRST>(to, map.codes, barrier, {{ "expert" if experts else 0 }}, n,
+                                               (u32)k / SHRINK, share, peers);
     const int line = (u32)k / LINE_K * LINES;
-    if constexpr (GATED) tma_load<false, false>(to + Codes::BYTES, map.side, barrier, 0, n / 2, 0, line);
-    else tma_load<false, false>(to + Codes::BYTES, map.side, barrier, 0, n, line);
+//% set last = "line, expert" if experts else "line"
+    if constexpr (GATED) tma_load<false, false>(to + Codes::BYTES, map.side, barrier, 0, n / 2, 0, {{ last }});
+    else tma_load<false, false>(to + Codes::BYTES, map.side, barrier, 0, n, {{ last }});
   }
 
   static DEVICE u32 warp_row(int slab) { return 64 * slab + threadIdx.x % 128 / 32 * 16; }

@@ -37,7 +37,7 @@ template <class Left, int DEPTH> struct SlabCodes {
   }
 
   DEVICE Dequantiser dequantiser(int k, int half) const {
-    return Dequantiser(scales[k / SPAN][half], scales[k / SPAN][2 + half]);
+    return Dequantiser(scales[k / SPAN][half], {{ "k" if is_fp4 else "scales[k / SPAN][2 + half]" }});
   }
 
   // STEPS steps, from `k` on.

@@ -102,7 +102,8 @@ def test_gemv_compiles_for_every_architecture(arch):
 @pytest.mark.parametrize("arch", ARCHITECTURES[1:])
 def test_quantised_weights_compile_for_every_architecture_in_each_mapping(arch):
     gpu, direct = typical_gpu(arch), Qgemv(8, 16, 128, 4)
-    mappings = {name: [direct, Mma(32, 32, 64, 16, 16)] for name in ("int4", "int8 weights fp16", "fp8 weights")}
+    names = "int4", "int8 weights fp16", "fp8 weights", "mxfp4 fp16", "nvfp4"
+    mappings = {name: [direct, Mma(32, 32, 64, 16, 16)] for name in names}
     mappings |= {"int4 by int8": [direct, replace(direct, parts=2)], "int4 by fp8": [direct]}
     for name, configs in mappings.items():
         problem = varied(name, (8, 40, 256))

@@ -4,7 +4,7 @@ The sizes are not among them: compiling N and K in gains nothing, and without th
 """
 
 from tuner._core.activations import ACTIVATIONS
-from tuner._core.formats import DTYPES
+from tuner._core.formats import DTYPES, WEIGHTS
 from tuner._core.kernel import Knob
 from tuner._core.packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
 from tuner._core.problem import Problem
@@ -21,6 +21,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "batched": problem.batch > 1,
         "packed": problem.is_packed,
         "widens": False,
+        "row_factors": problem.has_row_factors,
         "promotes": problem.promotes,
         "a_mn_major": problem.a_mn_major,
         "b_mn_major": problem.b_mn_major,
@@ -44,6 +45,8 @@ def _packing_constants(problem: Problem) -> dict[str, Knob]:
         "weights": problem.weights,
         "code_bits": problem.packing.code_bits,
         "span": problem.packing.span,
+        "is_fp4": int(problem.is_fp4),
+        "scale_fraction_bits": WEIGHTS[problem.weights].scale_fraction_bits,
         "zero_points": int(problem.zero_points),
         "shortfall": BF16_SHORTFALL if problem.is_quantised and problem.dtype == "bf16" else 0,
         "header_bytes": HEADER_BYTES,

@@ -16,8 +16,8 @@ class Dequantising(Repack):
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        """Under 8-bit activations the scales have no place in a dense weight."""
-        return problem.is_quantised and problem.element_bytes == 2
+        """Under 8-bit activations the scales have no place in a dense weight. Most experts' would go unused."""
+        return problem.is_quantised and problem.element_bytes == 2 and not problem.experts
 
     @property
     def seen(self) -> Problem:

@@ -13,6 +13,7 @@ from tuner._core.problem import Problem
 from tuner._kernels.families import packed
 from tuner._kernels.families.config import Reason, scales_fit, without_tensor_cores
 from tuner._kernels.families.launch import MAX_BOX, STEP_BYTES, stored_shape
+from tuner._kernels.families.packed_parts import CODES
 from tuner._kernels.families.repack import LINE_BYTES, Repack, Source, as_multiplied
 
 SWIZZLE_BYTES = {"32B": 32, "64B": 64, "128B": 128}
@@ -74,7 +75,7 @@ class PanelTile(NamedTuple):
             return [self._panels(problem, operand, repack.source(operand))]
         shrink = packed.shrink(problem)
         row: Expr = "div", "k", shrink
-        codes = self._panels(problem, operand, Source(packed.CODES, row, row, 0))
+        codes = self._panels(problem, operand, Source(CODES, row, row, ("mul", row, "n")))
         return [codes, packed.side_map(problem, self.side, self.depth * shrink)]
 
     def _panels(self, problem: Problem, operand: str, source: Source) -> TensorMap:

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 from tuner._core.arguments import ARGUMENTS, EXTRAS
 from tuner._core.hardware import Gpu
+from tuner._core.packing import SIDE_ROWS
 from tuner._core.plan import STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
 from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, Problem
+from tuner._kernels.families.packed_parts import row_factors
 
 CHUNK_BYTES = 16  # the widest access
 STEP_BYTES = 32  # of K, in one instruction of the tensor cores
@@ -38,7 +40,8 @@ def vector(ld: int, element_bytes: int) -> int:
 def aligned(problem: Problem, operand: str, elements: int) -> list[Precondition]:
     """Every row of the operand starts on a multiple of this many elements, and no two rows overlap."""
     if operand == "b" and problem.is_packed:
-        return [Precondition("b", multiple_of=CHUNK_BYTES), Precondition("k", multiple_of=problem.packing.span)]
+        whole_rows = [Precondition("n", multiple_of=SIDE_ROWS)] * bool(problem.experts)
+        return [Precondition("b", multiple_of=CHUNK_BYTES), Precondition("k", problem.packing.span), *whole_rows]
     width = problem.out_bytes if operand == "c" else problem.element_bytes
     rules = [
         Precondition(operand, multiple_of=elements * width),
@@ -62,9 +65,11 @@ def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list
     """
     if not problem.is_fused and problem.batch == 1:
         return []
-    used = {*problem.extra_bytes, *problem.terms}
+    used: dict[str, Expr] = {name: name for name in (*problem.extra_bytes, *problem.terms)}
+    if problem.has_row_factors:
+        used["b_scale"] = row_factors(problem)
     return [
-        *(Scalar("pointer" if ARGUMENTS[name].is_address else "i32", name if name in used else 0) for name in EXTRAS),
+        *(Scalar("pointer" if ARGUMENTS[name].is_address else "i32", used.get(name, 0)) for name in EXTRAS),
         Scalar("i32", "batch"),
         *(Scalar("i64", stride) for stride in strides),
     ]

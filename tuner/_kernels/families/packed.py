@@ -2,12 +2,11 @@
 
 from tuner._core.formats import SPARSE
 from tuner._core.hardware import ceil_div
-from tuner._core.packing import HEADER_BYTES, SIDE_ROWS
 from tuner._core.plan import Expr, TensorMap
 from tuner._core.problem import Problem
 from tuner._kernels.families.launch import MAX_BOX
+from tuner._kernels.families.packed_parts import side_table
 
-CODES: Expr = "add", "b", HEADER_BYTES
 _LEAST_BATCH_K = 32
 _EXPOSED_CYCLES = 4  # of a slab's dequantising, even beside the widest products
 
@@ -23,15 +22,16 @@ def side_lines(problem: Problem, bk: int) -> int:
 
 def side_map(problem: Problem, rows: int, bk: int) -> TensorMap:
     """A gated tile's lines have its gate rows, then its up rows."""
-    packing = problem.packing
-    address: Expr = "add", CODES, ("mul", "n", ("div", "k", 8 // packing.code_bits))
-    pitch: Expr = "mul", ("ceil_div", "n", SIDE_ROWS), SIDE_ROWS
-    lines: Expr = "mul", ("div", "k", packing.span), packing.lines_per_span
+    address, pitch, lines = side_table(problem)
     line_bytes: Expr = "mul", pitch, 2
+    shape: list[Expr] = ["n" if problem.experts else pitch, lines]
+    strides: list[Expr] = [line_bytes]
+    box: list[Expr] = [rows, side_lines(problem, bk)]
     if problem.is_gated:
-        box = rows // 2, 2, side_lines(problem, bk)
-        return TensorMap("bf16", address, (("div", "n", 2), 2, lines), ("n", line_bytes), box, 0)
-    return TensorMap("bf16", address, (pitch, lines), (line_bytes,), (rows, side_lines(problem, bk)), 0)
+        shape[:1], strides[:0], box[:1] = [("div", "n", 2), 2], ["n"], [rows // 2, 2]
+    if problem.experts:
+        shape, strides, box = [*shape, problem.experts], [*strides, ("mul", "n", 2)], [*box, 1]
+    return TensorMap("bf16", address, tuple(shape), tuple(strides), tuple(box), 0)
 
 
 def fits(problem: Problem, rows: int, bk: int, a_width_bytes: int) -> bool:
@@ -64,6 +64,6 @@ def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, 
     """
     if problem.weights == SPARSE:
         return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
-    one_instruction = problem.dtype == "bf16" and not problem.zero_points
+    one_instruction = problem.dtype == "bf16" and not (problem.zero_points or problem.is_fp4)
     dequantising = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
     return slabs * max(columns / 2 + _EXPOSED_CYCLES, dequantising + 11 / warpgroups**2)

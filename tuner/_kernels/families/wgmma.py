@@ -46,6 +46,7 @@ _DEFERRING_REGISTERS = 14
 _HAND_STORE_REGISTERS = 16
 _STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
 _TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3} | {name: row.instructions for name, row in ACTIVATIONS.items()}
+_FEW_ROWS = 16
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
 
@@ -245,8 +246,9 @@ class Wgmma(Config):
         nothing_to_share = self.split_k != "none" and not load.partials
         # Tiles that share K cannot move in from the edge, and TMA is slow beyond it.
         ragged = problem.m % (self.bm * self.cluster_m) or problem.n % (self.bn * self.cluster_n)
+        skinny_does_it = self.swap and self.bm <= _FEW_ROWS and not problem.experts
         return (
-            (NO_BETTER if nothing_to_overlap or nothing_to_share else 1.0)
+            (NO_BETTER if skinny_does_it or nothing_to_overlap or nothing_to_share else 1.0)
             * (1.04 if ragged and load.partials else 1.0)
             * (1.0 if self.evict_first == "none" else 1.02)
         )
