@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.workloads.reading import LLAMA, calls, read, skipped
+from tests.workloads.reading import LLAMA, calls, read
 from tuner._core.errors import InputError
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.importer import read_workload
@@ -59,7 +59,7 @@ def test_the_listing_is_what_a_real_forward_pass_asks_for(tmp_path, monkeypatch,
     weights = Counter(
         {p: count for p, count in recorded.items() if p.batch == 1 and p.k > 1}
     )  # less attention and RoPE
-    assert {demand.problem: demand.calls for demand in listed} == weights
+    assert {demand.problem: demand.calls for demand in listed if not demand.problem.experts} == weights
 
 
 @pytest.mark.parametrize(
@@ -79,13 +79,10 @@ def test_it_agrees_with_our_own_reading_of_llama(tmp_path, ranks, fused):
     assert calls(read(tmp_path, renamed, deployment)) == calls(read(tmp_path, LLAMA, deployment))
 
 
-def test_experts_are_grouped_for_vllm_and_skipped_for_transformers(tmp_path):
-    config = transformers.GptOssConfig().to_json_string()
-    assert (
-        calls(read(tmp_path, config, Deployment([16], framework="vllm")))["64x5760x2880 bf16 nn 128 experts with bias"]
-        == 36
-    )
-    assert ["the experts"] in skipped(read(tmp_path, config, FOR_TRANSFORMERS)).values()
+@pytest.mark.parametrize("framework", ["vllm", "transformers"])
+def test_experts_are_grouped(tmp_path, framework):
+    found = calls(read(tmp_path, transformers.GptOssConfig().to_json_string(), Deployment([16], framework=framework)))
+    assert found["64x5760x2880 bf16 nn 128 experts with bias"] == 36
 
 
 def test_sizes_that_a_nested_config_leaves_out_come_from_transformers(tmp_path):
@@ -145,4 +142,5 @@ def test_a_hub_id_is_read_and_a_mistyped_path_is_not_taken_for_one(tmp_path, mon
     for mistake in ("shapes", "absent/shapes.csv", "models/absent"):
         with pytest.raises(InputError):
             read_workload(Path(mistake))
-    assert asked == [("owner/Llama-3.1-8B", "config.json")]
+    assert asked[0] == ("owner/Llama-3.1-8B", "config.json")
+    assert {model for model, _ in asked} == {"owner/Llama-3.1-8B"}

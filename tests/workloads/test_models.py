@@ -85,7 +85,7 @@ MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts
     [
         (None, "32x4096x14336 bf16 nt 8 experts", 32),
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "32x4096x14336 e4m3 nt 8 experts block scales", 32),
-        ({"quant_method": "gptq", "bits": 4}, "4x4096x14336 bf16 nt by int4 g128", 256),
+        ({"quant_method": "gptq", "bits": 4}, "32x4096x14336 bf16 nt by int4 g128 8 experts", 32),
     ],
 )
 def test_an_expert_layer_is_one_grouped_call_where_a_kernel_takes_it(tmp_path, quantisation, problem, count):
@@ -138,6 +138,9 @@ def compressed(kind, weights, inputs):
         ({"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}, "e4m3 nt block scales"),
         ({"quant_method": "fp8", "activation_scheme": "static"}, "e4m3 nt"),
         ({"quant_method": "fp8", "weight_block_size": [32, 32]}, "bf16 nt"),
+        ({"quant_method": "fp8", "activation_scheme": "dynamic"}, "e4m3 nt row scales"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "bf16 nt by nvfp4"),
+        ({"quant_method": "compressed-tensors", "sparsity_config": {"sparsity_structure": "2:4"}}, "bf16 nt by 2:4"),
         ({"quant_method": "fbgemm_fp8"}, "e4m3 nt row scales"),
         ({"quant_method": "modelopt", "quant_algo": "FP8"}, "e4m3 nt"),
         (compressed("int", {"strategy": "channel"}, {"strategy": "token"}), "int8 nt to bf16 row scales"),
@@ -146,19 +149,60 @@ def compressed(kind, weights, inputs):
         (compressed("float", {"strategy": "channel"}, None), "bf16 nt by e4m3 g128"),
         (compressed("int", INT4, {"strategy": "token"}), "int8 nt by int4 g64 row scales"),
         (compressed("int", INT4 | {"symmetric": False}, None), "bf16 nt by int4 g64 zero points"),
-        (compressed("int", INT4 | {"actorder": "group"}, None), "bf16 nt"),
-        (compressed("float", INT4 | {"group_size": 32}, None), "bf16 nt"),
+        (compressed("int", INT4 | {"actorder": "group"}, None), "bf16 nt by int4 g64"),
+        (compressed("float", INT4 | {"group_size": 32}, None), "bf16 nt by mxfp4"),
         ({"quant_method": "awq", "bits": 4, "group_size": 128}, "bf16 nt by int4 g128 zero points"),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1, "sym": True}, "bf16 nt by int8 g128"),
         ({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False}, "bf16 nt by int4 g32 zero points"),
-        ({"quant_method": "gptq", "bits": 4, "desc_act": True}, "bf16 nt"),
-        ({"quant_method": "gptq", "bits": 3}, "bf16 nt"),
+        ({"quant_method": "gptq", "bits": 4, "desc_act": True}, "bf16 nt by int4 g128"),
+        ({"quant_method": "gptq", "bits": 3}, "bf16 nt by int4 g128"),
         ({"quant_method": "gptq", "group_size": [16]}, "bf16 nt"),
     ],
 )
 def test_a_quantization_config_selects_the_type_of_all_but_the_head(tmp_path, config, kind):
     found = calls(read(tmp_path, LLAMA | {"quantization_config": config}, Deployment([4])))
     assert (found[f"4x6144x4096 {kind}"], found["4x128256x4096 bf16 nt"]) == (32, 1)
+
+
+def kinds(folder, config, **options):
+    workload = read(folder, config, Deployment([4], **options))
+    return {(name, d.problem.weights): d.calls for d in workload.demands for name in d.layers}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        compressed("int", INT4, None) | {"ignore": ["lm_head", "re:.*self_attn.*", "re:.*mlp.gate$"]},
+        {"quant_method": "awq", "modules_to_not_convert": ["self_attn", "gate"]},
+        {"quant_method": "gptq", "dynamic": {"-:.*attn": {}}},
+        {"quant_method": "gptq", "modules_in_block_to_quantize": [["block_sparse_moe.experts"]]},
+    ],
+)
+def test_exempt_layers_keep_the_models_type(tmp_path, config):
+    found = kinds(tmp_path, MIXTRAL | {"quantization_config": config})
+    assert {name for name, weights in found if weights == "int4"} == {"expert_gate_up", "expert_down"}
+
+
+def test_one_blocks_exemption_is_counted_apart(tmp_path):
+    config = compressed("int", INT4, None) | {"ignore": ["model.layers.3.mlp.down_proj"]}
+    found = kinds(tmp_path, LLAMA | {"quantization_config": config})
+    assert (found["down", "int4"], found["down", "dense"]) == (31, 1)
+
+
+def test_a_quantised_head_is_listed_so(tmp_path):
+    config = {"quant_method": "gptq", "lm_head": True}
+    assert ("lm_head", "int4") in kinds(tmp_path, LLAMA | {"quantization_config": config})
+
+
+def test_a_rank_that_splits_a_group_gets_smaller_groups(tmp_path):
+    config = LLAMA | {"intermediate_size": 29568, "quantization_config": {"quant_method": "awq", "group_size": 128}}
+    assert "4x4096x14784 bf16 nt by int4 g64 zero points" in calls(read(tmp_path, config, Deployment([4], ranks=2)))
+
+
+def test_settings_in_a_file_beside_the_config_are_read(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "FP8"}}))
+    assert calls(read_workload(tmp_path))["64x6144x4096 e4m3 nt"] == 32
 
 
 @pytest.mark.parametrize("kind", sorted(ARCHITECTURES.keys() - {"gpt2", "qwen2_vl", "qwen2_5_vl"}))

@@ -1,13 +1,13 @@
 """The weight matrices of each known architecture, as one rank of a tensor-parallel group holds them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from tuner._core.errors import InputError
 from tuner._core.hardware import ceil_div
-from tuner._workloads.settings import Settings
+from tuner._core.settings import Settings
 
 
 class Routing(NamedTuple):
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """A product that `repeats` of the model's blocks make. A dense one is a lone expert.
+    """A product that the modules at `paths` each make. A dense one is a lone expert.
 
     `dtype` is set if the layer keeps a type of its own, whatever the model's.
     """
@@ -35,15 +35,33 @@ class Layer(NamedTuple):
     name: str
     n: int
     k: int
-    repeats: int
+    paths: tuple[str, ...]
     routing: Routing = Routing()
     layout: str = "nt"
     bias: bool = False
     dtype: str | None = None
     rows: Rows = Rows()
+    # The gated activation that follows it, where a kernel may fuse that.
+    gate: str | None = None
 
 
 Layers: TypeAlias = Iterator[Layer]
+MAX_LAYERS = 2000
+# Each layer's module within a block. Fused layers go by their first part.
+_MODULES = {
+    **{name: f"self_attn.{name}_proj" for name in ("q", "k", "v", "o", "q_a", "q_b", "kv_b")},
+    **{name: f"mlp.{name}_proj" for name in ("gate", "up", "down")},
+    **{f"shared_{name}": f"mlp.shared_experts.{name}_proj" for name in ("gate", "up", "down")},
+    **dict.fromkeys(("expert_gate", "expert_up"), "mlp.experts.gate_up_proj"),
+    "expert_down": "mlp.experts.down_proj",
+    "kv_a": "self_attn.kv_a_proj_with_mqa",
+    "router": "mlp.gate",
+    "shared_weight": "mlp.shared_expert_gate",
+}
+
+
+def _layer(name: str, n: int, k: int, blocks: Iterable[int], module: str = "") -> Layer:
+    return Layer(name, n, k, tuple(f"model.layers.{block}.{_MODULES[module or name]}" for block in blocks))
 
 
 @dataclass(frozen=True)
@@ -57,8 +75,16 @@ class Model:
         return self.settings.size("hidden_size")
 
     @property
-    def blocks(self) -> int:
-        return self.settings.size("num_hidden_layers")
+    def blocks(self) -> range:
+        return self.count_blocks("num_hidden_layers")
+
+    def count_blocks(self, key: str) -> range:
+        if (count := self.settings.size(key)) > MAX_LAYERS:
+            raise InputError(f"{key} is {count}, and may be {MAX_LAYERS:,} at the most.")
+        return range(count)
+
+    def other_blocks(self, blocks: Iterable[int]) -> list[int]:
+        return sorted(set(self.blocks).difference(blocks))
 
     def share(self, size: int, what: str) -> int:
         if size % self.ranks:
@@ -68,30 +94,30 @@ class Model:
     def shared(self, key: str) -> int:
         return self.share(self.settings.size(key), key)
 
-    def side_by_side(self, name: str, widths: Mapping[str, int], repeats: int) -> Layers:
+    def side_by_side(self, name: str, widths: Mapping[str, int], blocks: Sequence[int]) -> Layers:
         """Projections of the block's input, which servers run as one."""
         for part, width in ({name: sum(widths.values())} if self.fused else widths).items():
-            yield Layer(part, width, self.hidden, repeats)
+            yield _layer(part, width, self.hidden, blocks, next(iter(widths)) if self.fused else part)
 
-    def mlp(self, prefix: str, width: int, repeats: int) -> Layers:
-        yield from self.side_by_side(f"{prefix}gate_up", {f"{prefix}gate": width, f"{prefix}up": width}, repeats)
-        yield Layer(f"{prefix}down", self.hidden, width, repeats)
+    def mlp(self, prefix: str, width: int, blocks: Sequence[int]) -> Layers:
+        yield from self.side_by_side(f"{prefix}gate_up", {f"{prefix}gate": width, f"{prefix}up": width}, blocks)
+        yield _layer(f"{prefix}down", self.hidden, width, blocks)
 
-    def dense_mlp(self, repeats: int) -> Layers:
-        if repeats:
-            for layer in self.mlp("", self.shared("intermediate_size"), repeats):
+    def dense_mlp(self, blocks: Sequence[int]) -> Layers:
+        if blocks:
+            for layer in self.mlp("", self.shared("intermediate_size"), blocks):
                 yield layer._replace(bias=bool(self.settings.get("mlp_bias")))
 
-    def experts(self, width_key: str, repeats: int) -> Layers:
+    def experts(self, width_key: str, blocks: Sequence[int]) -> Layers:
         experts = self.settings.size("num_experts", "num_local_experts", "n_routed_experts")
         routing = Routing(experts, self.settings.size("num_experts_per_tok"))
         if routing.per_token > experts:
             raise InputError(f"num_experts_per_tok is {routing.per_token}, of only {experts} experts. Correct one.")
-        yield Layer("router", experts, self.hidden, repeats)
-        yield from (layer._replace(routing=routing) for layer in self.mlp("expert_", self.shared(width_key), repeats))
+        yield _layer("router", experts, self.hidden, blocks)
+        yield from (layer._replace(routing=routing) for layer in self.mlp("expert_", self.shared(width_key), blocks))
 
     def head(self, hidden: int) -> Layer:
-        return Layer("lm_head", ceil_div(self.settings.size("vocab_size"), self.ranks), hidden, 1)
+        return Layer("lm_head", ceil_div(self.settings.size("vocab_size"), self.ranks), hidden, ("lm_head",))
 
 
 def _attention(model: Model, needs: tuple[str, ...], qkv_bias: bool) -> Layers:
@@ -109,7 +135,7 @@ def _attention(model: Model, needs: tuple[str, ...], qkv_bias: bool) -> Layers:
     bias = bool(settings.get("attention_bias"))
     for layer in model.side_by_side("qkv", {"q": q, "k": kv, "v": kv}, model.blocks):
         yield layer._replace(bias=bias or qkv_bias)
-    yield Layer("o", model.hidden, q, model.blocks, bias=bias)
+    yield _layer("o", model.hidden, q, model.blocks)._replace(bias=bias)
 
 
 def _llama(model: Model, needs: tuple[str, ...] = (), qkv_bias: bool = False) -> Layers:
@@ -120,7 +146,12 @@ def _llama(model: Model, needs: tuple[str, ...] = (), qkv_bias: bool = False) ->
 
 def _phi3(model: Model) -> Layers:
     """QKV and gate-up are single layers even in plain Transformers."""
-    return _llama(replace(model, fused=True))
+    for layer in _llama(replace(model, fused=True)):
+        yield _renamed(_renamed(layer, "q_proj", "qkv_proj"), "gate_proj", "gate_up_proj")
+
+
+def _renamed(layer: Layer, old: str, new: str) -> Layer:
+    return layer._replace(paths=tuple(path.replace(old, new) for path in layer.paths))
 
 
 def _mixtral(model: Model, needs: tuple[str, ...] = ()) -> Layers:
@@ -131,14 +162,14 @@ def _mixtral(model: Model, needs: tuple[str, ...] = ()) -> Layers:
 
 def _qwen_moe(model: Model, *, shared_expert: bool) -> Layers:
     step = model.settings.size("decoder_sparse_step", default=1)
-    exempt = [i for i in model.settings.indices("mlp_only_layers") if i < model.blocks and (i + 1) % step == 0]
-    sparse = model.blocks // step - len(exempt)
+    sparse = sorted(set(model.blocks[step - 1 :: step]) - model.settings.indices("mlp_only_layers"))
     yield from _attention(model, _KV, qkv_bias=shared_expert and model.settings.get("qkv_bias") is not False)
-    yield from model.dense_mlp(model.blocks - sparse)
+    yield from model.dense_mlp(model.other_blocks(sparse))
     yield from model.experts("moe_intermediate_size", sparse)
     if shared_expert:
-        yield from model.mlp("shared_", model.shared("shared_expert_intermediate_size"), sparse)
-        yield Layer("shared_weight", 1, model.hidden, sparse)
+        for layer in model.mlp("shared_", model.shared("shared_expert_intermediate_size"), sparse):
+            yield _renamed(layer, "shared_experts", "shared_expert")
+        yield _layer("shared_weight", 1, model.hidden, sparse)
     yield model.head(model.hidden)
 
 
@@ -149,20 +180,20 @@ def _latent_attention(model: Model) -> Layers:
     # Every rank makes the whole of each latent vector. A null rank means that queries are not compressed.
     if q_rank := size("q_lora_rank", default=0 if "q_lora_rank" in model.settings else None):
         yield from model.side_by_side("qkv_a", {"q_a": q_rank, "kv_a": kv_rank + rotary}, blocks)
-        yield Layer("q_b", q, q_rank, blocks)
+        yield _layer("q_b", q, q_rank, blocks)
     else:
-        yield Layer("q", q, model.hidden, blocks)
-        yield Layer("kv_a", kv_rank + rotary, model.hidden, blocks)
-    yield Layer("kv_b", heads * (plain + value), kv_rank, blocks)
-    yield Layer("o", model.hidden, heads * value, blocks)
+        yield _layer("q", q, model.hidden, blocks)
+        yield _layer("kv_a", kv_rank + rotary, model.hidden, blocks)
+    yield _layer("kv_b", heads * (plain + value), kv_rank, blocks)
+    yield _layer("o", model.hidden, heads * value, blocks)
 
 
 def _deepseek(model: Model) -> Layers:
     size = model.settings.size
     step = size("moe_layer_freq", default=1)
-    sparse = len(range(ceil_div(size("first_k_dense_replace", minimum=0), step) * step, model.blocks, step))
+    sparse = model.blocks[ceil_div(size("first_k_dense_replace", minimum=0), step) * step :: step]
     yield from _latent_attention(model)
-    yield from model.dense_mlp(model.blocks - sparse)
+    yield from model.dense_mlp(model.other_blocks(sparse))
     yield from model.experts("moe_intermediate_size", sparse)
     if shared := size("n_shared_experts", default=0 if "n_shared_experts" in model.settings else None, minimum=0):
         yield from model.mlp("shared_", shared * model.shared("moe_intermediate_size"), sparse)
@@ -174,11 +205,13 @@ def _gpt2(model: Model) -> Layers:
     size = model.settings.size
     if model.settings.get("add_cross_attention"):
         raise InputError("GPT-2 with add_cross_attention is not supported. Record a cuBLASLt log of it instead.")
-    hidden, blocks = size("n_embd"), size("n_layer")
+    hidden, blocks = size("n_embd"), model.count_blocks("n_layer")
     model.shared("n_head")
     heads, inner = model.shared("n_embd"), model.share(size("n_inner", default=4 * hidden), "n_inner")
     shapes = {"qkv": (3 * heads, hidden), "o": (hidden, heads), "up": (inner, hidden), "down": (hidden, inner)}
-    yield from (Layer(name, n, k, blocks, layout="nn", bias=True) for name, (n, k) in shapes.items())
+    modules = "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"
+    for (name, (n, k)), module in zip(shapes.items(), modules, strict=True):
+        yield Layer(name, n, k, tuple(f"transformer.h.{block}.{module}" for block in blocks), layout="nn", bias=True)
     yield model.head(hidden)
 
 

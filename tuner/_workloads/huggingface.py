@@ -1,26 +1,30 @@
 """A Hugging Face config.json: the products of one forward pass at each number of tokens."""
 
 import importlib.util
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner._core.errors import InputError, install_command
-from tuner._core.formats import DENSE, parse_dtype
+from tuner._core.errors import InputError, UnsupportedError, install_command
+from tuner._core.experts import with_gate
+from tuner._core.formats import parse_dtype
 from tuner._core.problem import Problem, make_problem, parse_dimension
+from tuner._core.quantisation.reading import read_quantisation
+from tuner._core.quantisation.scheme import Quantisation, Scheme
 from tuner._core.results import describe_span
+from tuner._core.settings import MissingSetting, Settings
 from tuner._core.support import why_unsupported
 from tuner._workloads.architectures import ARCHITECTURES, Layer, Model
-from tuner._workloads.quantisation import Scheme, read_scheme
-from tuner._workloads.settings import MissingSetting, Settings
 from tuner._workloads.workload import Found, Note, Skip, Use
 
 _EXPERT_NOTE = "Tokens are spread evenly over the experts, and each expert's product is a call of its own."
-_GROUPED_NOTE = "Each expert layer is one grouped call, tuned on tokens routed at random. --unfused takes it apart."
+_GROUPED_NOTE = "Each expert layer is one grouped call, tuned on tokens routed at random."
 _LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
 _DEFAULT_NOTE = Note("This suits servers that fuse layers, as vLLM does. For table.patch, use --for transformers.")
 _DEFAULTS_NOTE = Note("The config leaves out sizes, so Transformers' defaults were used.")
-_NEVER_QUANTISED = ("lm_head", "router", "shared_weight")
+_NEVER_QUANTISED = ("router", "shared_weight", "shared_expert_gate")
 _SKIPPED_SETTINGS = {
     "vision_config": Skip("its sizes depend on the images; record a cuBLASLt log to tune it", "the vision tower"),
     "audio_config": Skip("its sizes depend on the audio; record a cuBLASLt log to tune it", "the audio tower"),
@@ -45,18 +49,24 @@ def recognises(document: Any) -> bool:
     return isinstance(document, dict) and any(key in document for key in ("model_type", "architectures", "text_config"))
 
 
-def read(document: Mapping[str, Any], deployment: Deployment, dtype: str | None) -> Iterator[Found]:
+def read(
+    document: Mapping[str, Any], folder: Path | None, deployment: Deployment, dtype: str | None
+) -> Iterator[Found]:
+    """`folder` is the model's own, if the document is the config.json in it."""
     outer = Settings(document)
     text = outer.section("text_config") or outer
     found = _layers(document, text, deployment)
-    layers = [layer for layer in found if isinstance(layer, Layer) and layer.repeats]
-    types = _Types(dtype, None, []) if dtype else _types(text, outer)
+    types = _Types(dtype, None, []) if dtype else _types(text, outer, folder)
+    kinds = [kind for layer in found if isinstance(layer, Layer) for kind in _kinds(layer, types.quantisation)]
+    if schemes := dict.fromkeys(str(kind.scheme) for kind in kinds if kind.scheme):
+        note = f"The checkpoint is {' and '.join(schemes)}. Its routers and exempt layers stay {types.dtype}."
+        types = types._replace(notes=[*types.notes, note])
     for tokens in () if deployment.spans else deployment.tokens:
-        for layer in layers:
-            yield _use(layer, tokens, types, deployment.fused)
+        for kind in kinds:
+            yield _use(kind, tokens, types, deployment)
     for first, last in deployment.spans:
-        for layer in layers:
-            fewest, most = (_use(layer, tokens, types, deployment.fused) for tokens in (first, last))
+        for kind in kinds:
+            fewest, most = (_use(kind, tokens, types, deployment) for tokens in (first, last))
             yield most._replace(group=f"{describe_span(first, last)} tokens", first_m=fewest.problem.m)
     yield from (item for item in found if not isinstance(item, Layer))
     if deployment.fused and not deployment.framework:
@@ -85,55 +95,61 @@ def _layers(document: Mapping[str, Any], text: Settings, deployment: Deployment)
         )
     from tuner._workloads.built.layers import read_layers
 
-    return [*read_layers(document, model, with_experts=deployment.framework != "transformers"), *notes]
+    return [*read_layers(document, model), *notes]
 
 
 class _Types(NamedTuple):
     dtype: str
-    scheme: Scheme | None
+    quantisation: Quantisation | None
     notes: Sequence[str]
 
 
-def _types(text: Settings, outer: Settings) -> _Types:
+def _types(text: Settings, outer: Settings, folder: Path | None) -> _Types:
     stated = text.text("dtype", "torch_dtype") or outer.text("dtype", "torch_dtype")
-    dtype, scheme = parse_dtype(stated or "bf16"), None
+    dtype = parse_dtype(stated or "bf16")
     notes = [] if stated else ["The config names no type, so its layers are bf16. --dtype sets another."]
-    if quantised := text.section("quantization_config") or outer.section("quantization_config"):
-        method, scheme = f"{quantised.text('quant_method')!r:.40}", read_scheme(quantised)
-        notes.append(
-            f"The checkpoint is {scheme}. Its head and routers stay {dtype}."
-            if scheme
-            else f"The checkpoint is quantised ({method}), which no kernel takes. These are its layers in {dtype}."
-        )
-    return _Types(dtype, scheme, notes)
+    try:
+        quantisation = read_quantisation(outer.values, folder)
+    except UnsupportedError as error:
+        return _Types(dtype, None, [*notes, f"{error} These are its layers in {dtype}."])
+    return _Types(quantisation.model_dtype(dtype) if quantisation else dtype, quantisation, notes)
 
 
-def _use(layer: Layer, tokens: int, types: _Types, fused: bool) -> Use:
+class _Kind(NamedTuple):
+    """Those of a layer's modules that are quantised alike."""
+
+    layer: Layer
+    scheme: Scheme | None
+    repeats: int
+
+
+def _kinds(layer: Layer, quantisation: Quantisation | None) -> list[_Kind]:
+    if layer.dtype or layer.name in _NEVER_QUANTISED:
+        quantisation = None
+    schemes = Counter(quantisation.scheme_of(path) if quantisation else None for path in layer.paths)
+    is_routed = layer.routing.experts > 1
+    return [_Kind(layer, x.for_experts() if x and is_routed else x, count) for x, count in schemes.items()]
+
+
+def _use(kind: _Kind, tokens: int, types: _Types, deployment: Deployment) -> Use:
     """Experts that no grouped kernel takes are calls of their own."""
+    layer, in_transformers = kind.layer, deployment.framework == "transformers"
     experts, routed = layer.routing.experts, layer.rows.at(tokens) * layer.routing.per_token
     calls = min(experts, routed)
-    problem = _problem(layer, (2 * routed + calls) // (2 * calls), types)
-    if fused and experts > 1:
+    problem = _problem(kind, (2 * routed + calls) // (2 * calls), types.dtype)
+    if (deployment.fused or in_transformers) and experts > 1:
         grouped = replace(problem, m=parse_dimension(f"{layer.name}'s M", str(routed)), experts=experts)
+        grouped = with_gate(grouped, layer.gate if in_transformers else None)
         problem, calls = (problem, calls) if why_unsupported(grouped) else (grouped, 1)
     remarks = {_GROUPED_NOTE if problem.experts else _EXPERT_NOTE: experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
     notes = (*types.notes, *(note for note, applies in remarks.items() if applies))
-    return Use(problem, layer.repeats * calls, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)
+    return Use(problem, kind.repeats * calls, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)
 
 
-def _problem(layer: Layer, m: int, types: _Types) -> Problem:
+def _problem(kind: _Kind, m: int, dtype: str) -> Problem:
+    layer = kind.layer
     n, k = (parse_dimension(f"{layer.name}'s {name}", str(size)) for name, size in (("N", layer.n), ("K", layer.k)))
-    epilogue, scheme = "bias" if layer.bias else "none", types.scheme
-    if scheme is None or layer.dtype or layer.name in _NEVER_QUANTISED:
-        return make_problem((m, n, k), layer.dtype or types.dtype, layer.layout, epilogue=epilogue)
-    return make_problem(
-        (m, n, k),
-        scheme.dtype or types.dtype,
-        layer.layout if scheme.weights == DENSE else "nt",
-        out_dtype=types.dtype,
-        epilogue=epilogue,
-        scaling=scheme.scaling,
-        weights=scheme.weights,
-        group_size=scheme.group_size,
-        zero_points=scheme.zero_points,
-    )
+    epilogue = "bias" if layer.bias else "none"
+    if kind.scheme:
+        return kind.scheme.problem((m, n, k), dtype, epilogue)
+    return make_problem((m, n, k), layer.dtype or dtype, layer.layout, epilogue=epilogue)

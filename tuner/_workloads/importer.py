@@ -34,9 +34,11 @@ def read_workload(
     if path.is_dir() and not (path := path / "config.json").exists():
         raise InputError(f"The folder {path.parent} has no config.json. Name a model's folder, or a file.")
     is_remote = hub.is_hub_id(path, is_model=bool(deployment and deployment.framework))
-    with open_text(hub.fetch_config(str(path)) if is_remote else path) as text:
+    file = hub.fetch_config(str(path)) if is_remote else path
+    folder = file.parent if file.name == "config.json" else None
+    with open_text(file) as text:
         try:
-            source, found = _choose(numbered_lines(text), deployment or Deployment(), dtype)
+            source, found = _choose(numbered_lines(text), folder, deployment or Deployment(), dtype)
             if deployment and source != _MODEL:
                 if not deployment.spans or deployment.ranks > 1 or not deployment.fused or deployment.framework:
                     raise InputError(
@@ -67,7 +69,9 @@ def _over_spans(found: Iterator[Found], spans: Sequence[tuple[int, int]]) -> Ite
         yield from ranges(item) if isinstance(item, Use) else [item]
 
 
-def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) -> tuple[str, Iterator[Found]]:
+def _choose(
+    lines: Iterator[Line], folder: Path | None, deployment: Deployment, dtype: str | None
+) -> tuple[str, Iterator[Found]]:
     head = list(_first(lines, *_HEAD))
     whole = itertools.chain(head, lines)
     filled = [(number, text) for number, text in head if text.strip()]
@@ -76,7 +80,7 @@ def _choose(lines: Iterator[Line], deployment: Deployment, dtype: str | None) ->
     if _JSON.match("".join(text for _, text in filled[:2])):
         parsed = document.parse(whole)
         if huggingface.recognises(parsed):
-            return _MODEL, huggingface.read(parsed, deployment, dtype)
+            return _MODEL, huggingface.read(parsed, folder, deployment, dtype)
         if document.recognises(parsed):
             return "a list of problems", document.read(parsed)
         raise InputError('This JSON has no "model_type", as a model\'s config does, and is no list of problems.')

@@ -49,7 +49,7 @@ def encode_codes(codes: Any, packing: Packing) -> Any:
 def _rotated(rows: Any, rotations: dict[int, int]) -> Any:
     """Moves the bits of each word. `rotations` has the mask of those that go each distance to the left."""
     words = rows.contiguous().view(torch.int32).long()
-    moved = sum((words & mask) << distance for distance, mask in rotations.items())
+    moved: Any = sum((words & mask) << distance for distance, mask in rotations.items())
     return (moved | moved >> 32).to(torch.int32).view(torch.uint8)
 
 

@@ -11,8 +11,9 @@ import transformers
 from transformers.models.auto import modeling_auto as auto
 
 from tuner._core.errors import InputError
+from tuner._workloads.architectures import MAX_LAYERS
 
-MAX_LAYERS, MAX_MODULES = 2000, 200_000
+MAX_MODULES = 200_000
 # These can name code in a repository, which is never run, or libraries that the layers' sizes do not depend on.
 _DROPPED = (
     "auto_map",

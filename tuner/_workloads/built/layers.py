@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tuner._core.errors import InputError
+from tuner._core.experts import gate_of
 from tuner._workloads.architectures import Layer, Model, Routing, Rows
 from tuner._workloads.built.building import build, make_config, quietly
 from tuner._workloads.built.rows import traced_rows
@@ -24,7 +24,7 @@ _ONE_SEQUENCE = Note("Layers that do not see every token are listed for one sequ
 _UNTRACED = Note("Every layer is listed with a row for each token, which may not hold here. tune record is exact.")
 
 
-def read_layers(document: Mapping[str, Any], model: Model, *, with_experts: bool) -> Iterator[Layer | Skip | Note]:
+def read_layers(document: Mapping[str, Any], model: Model) -> Iterator[Layer | Skip | Note]:
     """`model` has the ranks, and says whether to fuse."""
     config = make_config(document)
     built = build(config)
@@ -36,7 +36,7 @@ def read_layers(document: Mapping[str, Any], model: Model, *, with_experts: bool
         if calls is None or any(rows != Rows() for own in calls.values() for rows in own):
             yield _ONE_SEQUENCE if calls else _UNTRACED
     layers = {
-        (name, call): splits.of(f"{name}.weight", layer)._replace(rows=rows)
+        (name, call): splits.of(f"{name}.weight", layer)._replace(rows=rows, paths=(name,))
         for name, layer in matrices.items()
         for call, rows in enumerate(calls[modules[name]] if calls else [Rows()])
     }
@@ -48,10 +48,10 @@ def read_layers(document: Mapping[str, Any], model: Model, *, with_experts: bool
         yield Skip("its products cannot be read from its weights; tune record finds them", kind)
     if model.ranks > 1:
         yield Note("--tp follows Transformers' own plan for this model, from which a server's may differ.")
-    if experts and not with_experts:
-        yield Skip("Transformers runs them as a grouped product, which a patch does not reach", "the experts")
-    for layer, repeats in Counter(found + experts * with_experts).items():
-        yield layer._replace(repeats=repeats)
+    alike: dict[Layer, list[str]] = {}
+    for layer in found + experts:
+        alike.setdefault(layer._replace(paths=()), []).extend(layer.paths)
+    yield from (layer._replace(paths=tuple(paths)) for layer, paths in alike.items())
 
 
 def _text_modules(built: Any) -> Iterator[tuple[str, Any]]:
@@ -77,7 +77,7 @@ def _matrix(name: str, module: Any) -> Layer | None:
         return None
     label = "router" if last in _ROUTERS else last
     if type(module).forward is nn.Linear.forward:
-        return Layer(label, weight.shape[0], weight.shape[1], 1, bias=module.bias is not None)
+        return Layer(label, weight.shape[0], weight.shape[1], (), bias=module.bias is not None)
     return _probed(label, module, weight)
 
 
@@ -101,7 +101,7 @@ def _probed(label: str, module: Any, weight: Any) -> Layer | None:
             module(weight.new_empty(1, 2, k), *[None] * (required - 1))
         if mode.found and (b := mode.found[0]).shape[0] == k and b.numel() == weight.numel():
             layout, is_wide = "nt" if b.stride(0) == 1 else "nn", b.dtype == torch.float32
-            return Layer(label, b.shape[1], k, 1, layout=layout, bias=mode.found[1], dtype="fp32" if is_wide else None)
+            return Layer(label, b.shape[1], k, (), layout=layout, bias=mode.found[1], dtype="fp32" if is_wide else None)
     return None
 
 
@@ -118,7 +118,8 @@ def _experts(name: str, module: Any, config: Any) -> Iterator[tuple[str, Layer]]
         )
         (experts, n, k), bias = (weight.mT if is_k_first else weight).shape, f"{key}_bias" in module._parameters
         routing = Routing(experts, min(experts, per_token))
-        yield f"{name}.{key}", Layer(f"expert_{key}", n, k, 1, routing, "nn" if is_k_first else "nt", bias)
+        layer = Layer(f"expert_{key}", n, k, (f"{name}.{key}",), routing, "nn" if is_k_first else "nt", bias)
+        yield f"{name}.{key}", layer._replace(gate=None if "down" in key else gate_of(module))
 
 
 def _fuse(layers: dict[tuple[str, int], Layer]) -> dict[tuple[str, int], Layer]:

@@ -13,17 +13,33 @@ class MissingSetting(InputError):
 
 class Settings:
     def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
-        self._values, self._prefix = values, prefix
+        self.values, self._prefix = values, prefix
 
     def __contains__(self, key: str) -> bool:
-        return key in self._values
+        return key in self.values
 
     def get(self, key: str) -> Any:
-        return self._values.get(key)
+        return self.values.get(key)
 
     def section(self, key: str) -> "Settings | None":
         found = self.get(key)
         return Settings(found, f"{self._prefix}{key}.") if isinstance(found, dict) else None
+
+    def sections(self, key: str) -> dict[str, "Settings"]:
+        """Reads an object whose every value is an object."""
+        found = self.get(key) or {}
+        if not isinstance(found, dict) or not all(isinstance(value, dict) for value in found.values()):
+            raise InputError(f"{self._prefix}{key} is {str(found)[:40]!r}. Write an object of objects.")
+        return {name: Settings(value, f"{self._prefix}{key}.{name}.") for name, value in found.items()}
+
+    def names(self, key: str) -> list[str]:
+        """Reads a list of names, or a list of such lists."""
+        found = self.get(key) or []
+        items: list[Any] = found if isinstance(found, list) else [None]
+        names = [name for item in items for name in (item if isinstance(item, list) else [item])]
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"{self._prefix}{key} is {str(found)[:40]!r}. Write a list of names in quotes.")
+        return names
 
     def size(self, *keys: str, default: int | None = None, minimum: int = 1) -> int:
         """`keys` are names for one setting."""
