@@ -42,7 +42,7 @@ def test_the_listing_is_what_a_real_forward_pass_asks_for(tmp_path, monkeypatch,
     pretend_gpu(monkeypatch)
     kind, ids = getattr(transformers, name), torch.ones(1, TOKENS, dtype=torch.long)
     config = kind.config_class(**SMALL[name], architectures=[name])
-    model = kind(config).eval().bfloat16()
+    model = kind(config).eval().bfloat16().requires_grad_(False)
     inputs = {
         "input_ids": ids,
         "pixel_values": torch.ones(1, 3, 32, 32).bfloat16(),
@@ -51,15 +51,12 @@ def test_the_listing_is_what_a_real_forward_pass_asks_for(tmp_path, monkeypatch,
     given = {kind.main_input_name: inputs[kind.main_input_name]} | (
         {"decoder_input_ids": ids} if config.is_encoder_decoder else {}
     )
-    # On a CPU the experts' grouped product is a loop of ordinary ones.
-    for experts in (module for path, module in model.named_modules() if path.endswith(".experts")):
-        experts.forward = lambda x, *_, **__: x
     recorded = record(model, lambda m: m(**given))
     listed = read(tmp_path, config.to_json_string(), FOR_TRANSFORMERS).demands
     weights = Counter(
         {p: count for p, count in recorded.items() if p.batch == 1 and p.k > 1}
     )  # less attention and RoPE
-    assert {demand.problem: demand.calls for demand in listed if not demand.problem.experts} == weights
+    assert {demand.problem: demand.calls for demand in listed} == weights
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,10 @@ class Index:
             self._peers.setdefault((listing.card, replace(listing.problem, m=0)), []).append(listing)
         self.cards = sorted({*cards, *(card for card, _ in self._peers)})
 
+    @property
+    def listings(self) -> list[Listing]:
+        return [listing for peers in self._peers.values() for listing in peers]
+
     def listings_of(self, n: int, k: int) -> list[Listing]:
         """Returns those with this N and K, for any card and kind of product."""
         return [x for (_, layer), peers in self._peers.items() if (layer.n, layer.k) == (n, k) for x in peers]

@@ -24,8 +24,9 @@ from tuner.runtime import load
 from tuner.runtime._patching import inductor
 from tuner.runtime._patching.interception import interceptor
 from tuner.runtime._patching.modules import scoped
-from tuner.runtime._patching.patches import TablePatch
+from tuner.runtime._patching.patches import Patch, TablePatch
 from tuner.runtime._patching.serving import HOST_US, TableServer
+from tuner.runtime._routing import is_class_of_experts
 
 _SAVE_EVERY_S = 1
 _PRODUCTS_PER_REVIEW = 500
@@ -44,6 +45,7 @@ def _record() -> Callable[[], Counts]:
     """Compiled code makes its products out of sight, so it runs eagerly instead."""
     interceptor.default = recorder = Recorder()
     interceptor.prepare(is_needed=True)
+    _reach_experts(recorder)
     torch.compiler.set_stance("force_eager")
     return lambda: Counter(dict(recorder.counts))
 
@@ -51,12 +53,25 @@ def _record() -> Callable[[], Counts]:
 def _apply(bundle: str) -> Callable[[], Counts]:
     table = load(bundle)
     dispatcher = table._dispatcher
-    torch.nn.Module._call_impl = scoped(torch.nn.Module._call_impl, TablePatch(table), is_exported=False)
+    torch.nn.Module._call_impl = scoped(torch.nn.Module._call_impl, how := TablePatch(table), is_exported=False)
+    _reach_experts(how)
     inductor.register_passes()
     inductor.claim_every_graph(dispatcher.number, HOST_US)
     interceptor.default = _OutsideModules(dispatcher, HOST_US)
     torch.cuda._lazy_call(lambda: interceptor.prepare(is_needed=True))
     return lambda: Counter({(True, problem, outcome): calls for problem, outcome, calls in dispatcher.counts()})
+
+
+def _reach_experts(how: Patch) -> None:
+    """Wraps each class of Transformers' experts when the program first makes one."""
+    wrapped: set[type] = set()
+
+    def wrap(module: Any, *_: object) -> None:
+        if is_class_of_experts(kind := type(module)) and wrapped.isdisjoint(kind.__mro__):
+            wrapped.add(kind)
+            kind.forward = how.around_experts(kind.forward)
+
+    torch.nn.modules.module.register_module_parameter_registration_hook(wrap)
 
 
 @dataclass

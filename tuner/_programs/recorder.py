@@ -1,11 +1,16 @@
 """Counts the products that a program runs, and leaves each to PyTorch."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 from tuner._core.problem import Problem
+from tuner._core.support import why_unsupported
+from tuner.runtime._dense_experts import problems_of
 from tuner.runtime._patching import serving
+from tuner.runtime._patching.experts import layer_of
+from tuner.runtime._patching.interception import scope
 from tuner.runtime._patching.products import key_of, operands_of, read_product
 from tuner.runtime._usage import MISS
 
@@ -27,6 +32,25 @@ class Recorder:
 
     def server_for(self, module: Any, size: int) -> "Recorder":
         return self
+
+    def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """What Transformers makes of the two grouped products is not counted again."""
+
+        def counted(module: Any, *arguments: Any, **keywords: Any) -> Any:
+            if keywords or (layer := layer_of(module, arguments)) is None:
+                return forward(module, *arguments, **keywords)
+            is_on_gpu, rows = serving.gpu_of(arguments[0].device) is not None, arguments[1].numel()
+            for problem in (replace(x, m=rows) for x in problems_of(*layer)[::2]):
+                if rows and not why_unsupported(problem):
+                    self.counts[is_on_gpu, problem, MISS] += 1
+            outer = scope.is_open, scope.server
+            scope.is_open, scope.server = True, None
+            try:
+                return forward(module, *arguments)
+            finally:
+                scope.is_open, scope.server = outer
+
+        return counted
 
     def serve(self, a: Any, b: Any, bias: Any) -> None:
         if (reading := self._readings.get(key := key_of(a, b, bias))) is None:

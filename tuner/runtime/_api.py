@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import importlib.util
 import io
 import operator
 import os
@@ -11,7 +12,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from tuner._core.errors import BundleError, InputError
+from tuner._core.errors import BundleError, InputError, install_command
 from tuner._core.files import write_user_file
 from tuner._core.problem import Problem, make_problem
 from tuner._deploy.bundle.manifest import MANIFEST
@@ -150,6 +151,29 @@ class Table:
         from tuner.runtime._patching.modules import unpatch
 
         unpatch(model)
+
+    def from_pretrained(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        device: Any = None,
+        dtype: Any = None,
+        revision: str | None = None,
+        attn_implementation: str | None = None,
+    ) -> Any:
+        """Loads a Transformers model from a folder or a Hub id, quantised or not, to run on this table's kernels.
+
+        `device` is the GPU if there is one, and `dtype` is the checkpoint's. Raises ValueError, with the tensor's name,
+        for a checkpoint that cannot be loaded exactly.
+        """
+        if importlib.util.find_spec("transformers") is None:
+            raise ImportError(f"from_pretrained needs Transformers. Run: {install_command('transformers>=5')}")
+        from tuner.runtime._checkpoints.loading import from_pretrained
+
+        try:
+            return from_pretrained(self, source, device, dtype, revision, attn_implementation)
+        except InputError as error:
+            raise ValueError(str(error)) from None
 
     def report(self) -> Usage:
         """Counts the hits, the cuBLASLt entries, the misses, and what was left alone and why. It prints as a table."""

@@ -11,7 +11,7 @@ from tuner.runtime._packer import first_place, require_tensors
 
 _FORMATS = "gptq", "gptq_v2"
 # The first format's writers subtract this from each word of zero points, so a field of 0 borrows from the next one.
-_ONE_IN_EACH_FIELD = {4: 0x11111111, 8: 0x01010101}
+ONE_IN_EACH_FIELD = {2: 0x55555555, 4: 0x11111111, 8: 0x01010101}
 
 
 class _Codes:
@@ -59,7 +59,7 @@ def read_layer(
         group_size, groups = _groups_in_order(g_idx, k, group_size, len(scales))
         scales, qzeros = scales[groups], qzeros[groups]
     if checkpoint_format == "gptq":
-        qzeros = qzeros + _ONE_IN_EACH_FIELD[bits]
+        qzeros = qzeros + ONE_IN_EACH_FIELD[bits]
     zeros, middle = split_fields(qzeros, bits).flatten(1).t(), 1 << bits - 1
     symmetric = bool((zeros == middle).all())
     codes = _Codes(qweight, bits, middle * symmetric)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from tuner.runtime._patching.products import FLOAT_DTYPES
+from tuner.runtime._routing import is_experts
 
 
 def survey_layers(model: Any, entry_points: Collection[Any]) -> tuple[int, dict[str, str]]:
@@ -26,10 +27,14 @@ def survey_layers(model: Any, entry_points: Collection[Any]) -> tuple[int, dict[
 
 
 def _weight(module: Any) -> Any:
-    """Attention's three input projections count as one layer. A parametrised weight is not worked out."""
+    """Attention's three input projections count as one layer, as do a block's experts.
+
+    A parametrised weight is not worked out.
+    """
     if isinstance(module, nn.Linear) or (type(module).__name__ == "Conv1D" and hasattr(module, "nf")):
         return module._parameters.get("weight", next(module.parameters(), None))
-    return next(module.parameters(), None) if isinstance(module, nn.MultiheadAttention) else None
+    is_layer = isinstance(module, nn.MultiheadAttention) or is_experts(module)
+    return next(module.parameters(), None) if is_layer else None
 
 
 def _why_unreached(module: Any, weight: Any, is_inside: bool) -> str | None:

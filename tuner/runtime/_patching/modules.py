@@ -18,6 +18,7 @@ from tuner.runtime._patching.exporting import KeepingTunedOps, is_exporting
 from tuner.runtime._patching.interception import interceptor, scope
 from tuner.runtime._patching.layers import survey_layers
 from tuner.runtime._patching.patches import Patch, TablePatch
+from tuner.runtime._routing import is_class_of_experts
 
 _is_compiling = torch.compiler.is_compiling
 # These rewrite their own class, or are not run by Python.
@@ -85,6 +86,8 @@ def _subclass(base: Any, how: Patch) -> type:
     members = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"_call_impl": scoped(base._call_impl, how), "__reduce_ex__": __reduce_ex__, "_unpatched": base}
     members[inductor.PATCH_ATTRIBUTE] = staticmethod(lambda: how)
+    if is_class_of_experts(base):
+        members["forward"] = how.around_experts(base.forward)
     return how.classes.setdefault(base, type(base)(base.__name__, (base,), members))
 
 
@@ -100,7 +103,7 @@ def _entry_points(module: Any, depth: int = 0) -> Iterator[Any]:
     """
     is_fixed = isinstance(module, _FIXED) or parametrize.is_parametrized(module)
     can_open_scope = not is_fixed and type(module).forward is not nn.Module.forward  # a container is never called
-    if can_open_scope and (depth < 2 or module._modules):
+    if can_open_scope and (depth < 2 or module._modules or is_class_of_experts(type(module))):
         yield module
     if not isinstance(module, torch.jit.ScriptModule):
         for child in module.children():

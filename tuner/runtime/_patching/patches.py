@@ -1,12 +1,14 @@
 """What a patched model does when it is called: who serves its products, and whether that is worth the host's time."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 
 from tuner.runtime._dispatch import Dispatcher
+from tuner.runtime._patching import experts
 from tuner.runtime._patching.interception import Server
 from tuner.runtime._patching.serving import HOST_US, TableServer, is_capturing
 
@@ -27,6 +29,9 @@ class Patch(Protocol):
 
     def server_for(self, module: Any, size: int) -> Server | None:
         """Returns who serves an outermost call of this module, whose first tensor has `size` elements."""
+
+    def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps the `forward` of a class of Transformers' experts."""
 
 
 @dataclass
@@ -56,6 +61,9 @@ class TablePatch:
     @property
     def is_idle(self) -> bool:
         return not torch.cuda.is_initialized()
+
+    def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        return experts.served(forward, self.dispatcher, self.host_us)
 
     def server_for(self, module: Any, size: int) -> Server | None:
         if is_capturing():
