@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -87,7 +88,7 @@ child.start(), child.join()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_reaches_the_program_and_what_it_ran_is_kept(tmp_path, number):
+def test_a_signal_reaches_the_program_and_what_it_ran_is_kept(tmp_path, request, number):
     app = """
 import glob, os, time, torch
 torch.ones(4, 8) @ torch.ones(8, 2)
@@ -96,6 +97,10 @@ while not any("fp32" in open(x).read() for x in glob.glob(os.environ["TUNE_PROGR
 print(flush=True)
 time.sleep(200)
 """
+    # A shell starts a background job with SIGINT ignored, which a child inherits unless there is a handler.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     with start("record", "--out", tmp_path / "shapes.csv", sys.executable, "-c", app) as process:
         process.stdout.readline()
         process.send_signal(number)

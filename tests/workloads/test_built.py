@@ -82,6 +82,13 @@ def test_experts_are_grouped(tmp_path, framework):
     assert found["64x5760x2880 bf16 nn 128 experts with bias"] == 36
 
 
+def test_vllm_pads_the_vocabulary_and_its_plugin_fuses_the_gate(tmp_path):
+    config = transformers.Qwen3MoeConfig(vocab_size=50257, head_dim=64).to_json_string()
+    found = calls(read(tmp_path, config, Deployment([16], ranks=2, framework="vllm")))
+    assert found["16x25152x2048 bf16 nt"] == 1
+    assert found["128x768x2048 bf16 nt 128 experts with gated_silu"] == 24
+
+
 def test_sizes_that_a_nested_config_leaves_out_come_from_transformers(tmp_path):
     text = {"model_type": "gemma3_text", "hidden_size": 3840, "num_attention_heads": 16, "num_key_value_heads": 8}
     workload = read(

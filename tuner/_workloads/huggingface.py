@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tuner._core.errors import InputError, UnsupportedError, install_command
 from tuner._core.experts import with_gate
 from tuner._core.formats import parse_dtype
+from tuner._core.hardware import ceil_div
 from tuner._core.problem import Problem, make_problem, parse_dimension
 from tuner._core.quantisation.reading import read_quantisation
 from tuner._core.quantisation.scheme import Quantisation, Scheme
@@ -24,6 +25,8 @@ _GROUPED_NOTE = "Each expert layer is one grouped call, tuned on tokens routed a
 _LATENT_NOTE = "kv_b is counted for every token. Servers that fold it into attention when decoding do not run it."
 _DEFAULT_NOTE = Note("This suits servers that fuse layers, as vLLM does. For table.patch, use --for transformers.")
 _DEFAULTS_NOTE = Note("The config leaves out sizes, so Transformers' defaults were used.")
+# vLLM pads the head's rows to a multiple of this before it shares them out.
+_VLLM_VOCABULARY_STEP = 64
 _NEVER_QUANTISED = ("router", "shared_weight", "shared_expert_gate")
 _SKIPPED_SETTINGS = {
     "vision_config": Skip("its sizes depend on the images; record a cuBLASLt log to tune it", "the vision tower"),
@@ -56,6 +59,7 @@ def read(
     outer = Settings(document)
     text = outer.section("text_config") or outer
     found = _layers(document, text, deployment)
+    found = [_padded(item, text, deployment) for item in found] if deployment.framework == "vllm" else found
     types = _Types(dtype, None, []) if dtype else _types(text, outer, folder)
     kinds = [kind for layer in found if isinstance(layer, Layer) for kind in _kinds(layer, types.quantisation)]
     if schemes := dict.fromkeys(str(kind.scheme) for kind in kinds if kind.scheme):
@@ -96,6 +100,13 @@ def _layers(document: Mapping[str, Any], text: Settings, deployment: Deployment)
     from tuner._workloads.built.layers import read_layers
 
     return [*read_layers(document, model), *notes]
+
+
+def _padded(item: Layer | Skip | Note, text: Settings, deployment: Deployment) -> Layer | Skip | Note:
+    if not (isinstance(item, Layer) and item.name == "lm_head" and "vocab_size" in text):
+        return item
+    vocabulary = text.size("vocab_size")
+    return item._replace(n=ceil_div(vocabulary + -vocabulary % _VLLM_VOCABULARY_STEP, deployment.ranks))
 
 
 class _Types(NamedTuple):
@@ -139,7 +150,7 @@ def _use(kind: _Kind, tokens: int, types: _Types, deployment: Deployment) -> Use
     problem = _problem(kind, (2 * routed + calls) // (2 * calls), types.dtype)
     if (deployment.fused or in_transformers) and experts > 1:
         grouped = replace(problem, m=parse_dimension(f"{layer.name}'s M", str(routed)), experts=experts)
-        grouped = with_gate(grouped, layer.gate if in_transformers else None)
+        grouped = with_gate(grouped, layer.gate if deployment.framework else None)
         problem, calls = (problem, calls) if why_unsupported(grouped) else (grouped, 1)
     remarks = {_GROUPED_NOTE if problem.experts else _EXPERT_NOTE: experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
     notes = (*types.notes, *(note for note, applies in remarks.items() if applies))
