@@ -5,10 +5,12 @@ import pytest
 
 from benchmarks import replay
 from benchmarks.agreement import gaps
+from tests.entries import entry, make_bundle
 from tests.store.records import GPU, PROBLEM, store_result
-from tests.support import ROOT, sql
+from tests.support import ROOT, sql, tune
 from tests.tuning.timetable import Timetable
 from tuner._core.problem import make_problem
+from tuner.runtime import load
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +47,20 @@ def test_agreement_races_only_winners_that_differ(tmp_path):
     sql(second, f"UPDATE kernels SET ({code}) = (SELECT {code} FROM kernels WHERE id = 1), nvrtc_version = id + 12.0")
     sql(second, "UPDATE winners SET finalist_id = 2 WHERE problem_id = 1")
     assert dict(gaps(first, second, GPU, Timetable({1: 10, 2: 11}))) == {other: 0, PROBLEM: pytest.approx(0.1)}
+
+
+@pytest.mark.parametrize("name", ["llama-gptq", "llama-awq", "qwen3-moe", "gpt-oss"])
+def test_the_checkpoints_benchmark_runs_on_a_tiny_model(tmp_path, monkeypatch, name):
+    pytest.importorskip("transformers")
+    from benchmarks import checkpoints
+
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 32, "head_dim": 32}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    sizes |= {} if "llama" in name else {"num_local_experts": 8, "moe_intermediate_size": 64}
+    for constant, value in {"BATCHES": [2], "PROMPT_TOKENS": 4, "NEW_TOKENS": 2}.items():
+        monkeypatch.setattr(checkpoints, constant, value)
+    monkeypatch.setattr("tuner._programs.timing._TURN_S", 1e-9)
+    checkpoints.write_checkpoint(name, plain := checkpoints.plain_model(name, "cpu", **sizes), tmp_path)
+    assert tune("workload", tmp_path, "--for", "transformers", "--list").returncode == 0
+    (figures,) = checkpoints.measure(name, plain, tmp_path, load(make_bundle(tmp_path / "bundle", [entry()])))
+    assert list(figures["ms"]) == ["ours", "plain", *["grouped_mm"] * ("llama" not in name)]
