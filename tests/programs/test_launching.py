@@ -11,6 +11,7 @@ import pytest
 
 from tests.entries import entry, make_bundle
 from tests.support import ROOT, TUNE, tune, tune_json
+from tuner._workloads.importer import read_workload
 
 pytest.importorskip("torch")
 
@@ -122,6 +123,32 @@ for y in (model(x), torch.compile(model)(x), x @ model.weight.t()):
     done = tune("run", forced, "--", sys.executable, "-c", app)
     assert done.returncode == 0, done.stderr
     assert "Hit rate 100.0% of 3 products" in done.stderr
+
+
+def test_experts_are_recorded_as_grouped_products_and_run_as_them(tmp_path):
+    pytest.importorskip("transformers")
+    app = """
+import pytest, torch, transformers
+from tests.pretend_gpu import pretend_gpu
+from tuner.runtime import _fused
+pretend_gpu(pytest.MonkeyPatch())
+run = _fused._run
+_fused._run = lambda table, asked, *out: print(asked.activation) or run(table, asked, *out)
+config = transformers.Qwen3MoeConfig(hidden_size=64, moe_intermediate_size=96, num_experts=6, num_experts_per_tok=2)
+experts = transformers.models.qwen3_moe.modeling_qwen3_moe.Qwen3MoeExperts(config).bfloat16().requires_grad_(False)
+weights, choices = torch.rand(8, 6).bfloat16().topk(2)
+experts(torch.randn(8, 64).bfloat16(), choices, weights)
+"""
+    assert tune("record", "--out", shapes := tmp_path / "shapes.csv", "--", sys.executable, "-c", app).returncode == 0
+    problems = [demand.problem for demand in read_workload(shapes).demands]
+    assert {str(problem) for problem in problems} == {
+        "16x192x64 bf16 nt 6 experts with gated_silu",
+        "16x64x96 bf16 nt 6 experts",
+    }
+    kernel = replace(entry().kernel, plan=replace(entry().kernel.plan, preconditions=()))
+    entries = [replace(entry(), problem=problem, kernel=kernel, time_us=200.0, forced=True) for problem in problems]
+    done = tune("run", make_bundle(tmp_path / "experts", entries), "--", sys.executable, "-c", app)
+    assert (done.returncode, done.stdout) == (0, "gated_silu\nNone\n"), done.stderr
 
 
 def test_a_program_with_no_products_leaves_an_earlier_recording_alone(tmp_path):
