@@ -1,7 +1,8 @@
 """`Table.gemm`: PyTorch products with scales, an epilogue, another output type, a batch, a packed weight or experts."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,13 +14,21 @@ from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
 from tuner.runtime._request import Request, describe, operand_dtype, other_readings, schema
-from tuner.runtime._tensors import autocast_dtype, cast, is_foreign, is_ordinary, is_writable_by_matmul, launch
+from tuner.runtime._tensors import (
+    are_ordinary_too,
+    autocast_dtype,
+    cast,
+    is_foreign,
+    is_ordinary,
+    is_writable_by_matmul,
+    launch,
+)
 
 
 def gemm(number: int, request: Request, out: Any) -> Any:
     if out is not None:
         _check_out(request, out)
-    if all(is_ordinary(x, x) for x in (*request.tensors, out) if x is not None):
+    if is_ordinary(request.a, request.a) and are_ordinary_too(*request.tensors, out):
         return _run(DISPATCHERS[number], request, out)
     request = _autocast(request) if out is None else request  # as in PyTorch, where `out` turns it off
     tensors = [x for x in (*request.tensors, out) if x is not None]
@@ -56,27 +65,45 @@ def _check_out(request: Request, out: Any) -> None:
         raise ValueError(f"out is {list(out.shape)} on {out.device}. It must be {wanted}.")
 
 
+class _Call(NamedTuple):
+    """All that follows from a request's key. `values` has those of `_extras`, of which a call changes the `given`."""
+
+    problem: Problem
+    route: Route
+    needs_copies: bool
+    shape: tuple[int, ...]
+    dtype: Any
+    values: dict[str, int]
+    given: list[str]
+
+
+def _call(dispatcher: Dispatcher, request: Request) -> _Call:
+    problem, route = _problem_and_route(dispatcher, request)
+    ready = _as_kernels_take(request, problem)
+    pairs = zip(request.tensors, ready.tensors, strict=True)
+    needs_copies = any(y is not None and (x is None or x.data_ptr() != y.data_ptr()) for x, y in pairs)
+    given = [name for name in ARGUMENTS if getattr(ready, name) is not None]
+    return _Call(problem, route, needs_copies, request.result_shape, request.result_dtype, _extras(ready), given)
+
+
 def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
     """Whatever the key holds is checked once, when its route is made."""
     key = (
-        *(
+        *[
             None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
             for x in request.tensors
-        ),
-        *(
-            request.alpha is None,
-            request.beta is None,
-            request.activation,
-            request.out_dtype,
-            request.fast_accum,
-            request.packing,
-            operand_dtype(request.a.dtype),
-        ),
+        ],
+        request.alpha is None,
+        request.beta is None,
+        request.activation,
+        request.out_dtype,
+        request.fast_accum,
+        request.packing,
+        operand_dtype(request.a.dtype),
     )
-    if (known := dispatcher.routes.by_key.get(key)) is None:
-        known = _problem_and_route(dispatcher, request)
-        dispatcher.remember(key, known)
-    problem, route = known
+    if (call := dispatcher.routes.by_key.get(key)) is None:
+        dispatcher.remember(key, call := _call(dispatcher, request))
+    problem, route, needs_copies, shape, dtype, values, given = call
     if route.bound is None:
         dispatcher.count_fallback(route)
         with route.first_use():
@@ -89,10 +116,10 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
                 return torch.matmul(request.a, request.b, out=out)
             result = composed(request, problem)
         return result if out is None else out.copy_(result)
-    ready = _as_kernels_take(request, problem)
+    ready = _as_kernels_take(request, problem) if needs_copies else request
     direct = out is not None and _can_write(out, ready)
-    c = out if direct else ready.a.new_empty(request.result_shape, dtype=request.result_dtype)
-    launch(route, c, a=ready.a.data_ptr(), b=ready.b.data_ptr(), **_extras(ready))
+    c = out if direct else ready.a.new_empty(shape, dtype=dtype)
+    launch(route, c, a=ready.a.data_ptr(), b=ready.b.data_ptr(), **values | _extras(ready, given))
     for written in (ready.amax, out if direct else None):
         if written is not None:
             torch.autograd.graph.increment_version(written)
@@ -131,12 +158,12 @@ def _spread(scale: Any, rows: int, count: int, beside: Any) -> Any:
     return scale.reshape(rows, scale.numel() // rows).expand(rows, count).contiguous()
 
 
-def _extras(request: Request) -> dict[str, int]:
+def _extras(request: Request, names: Iterable[str] = ARGUMENTS) -> dict[str, int]:
     """Returns the call's values as a plan takes them. A tensor that is left out is null, and a number is 1."""
     values = {}
-    for name, argument in ARGUMENTS.items():
+    for name in names:
         given = getattr(request, name)
-        if argument.is_address:
+        if ARGUMENTS[name].is_address:
             values[name] = 0 if given is None else given.data_ptr()
         else:
             values[name] = float_bits(1 if given is None else given)

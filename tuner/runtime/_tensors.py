@@ -31,6 +31,14 @@ def is_ordinary(a: Any, b: Any) -> bool:
     )
 
 
+def are_ordinary_too(*others: Any) -> bool:
+    """For a call's other tensors, once `is_ordinary` holds for its first. Any may be None."""
+    for x in others:  # noqa: SIM110  # a generator would cost each call a microsecond
+        if x is not None and (not _is_plain(x) or (x.requires_grad and _is_grad_enabled())):
+            return False
+    return True
+
+
 def has_memory(x: Any) -> bool:
     """Returns False for the stand-ins with which a compiler traces, and for other subclasses."""
     return type(x) in _PLAIN
