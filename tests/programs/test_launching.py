@@ -139,8 +139,8 @@ experts = transformers.models.qwen3_moe.modeling_qwen3_moe.Qwen3MoeExperts(confi
 weights, choices = torch.rand(8, 6).bfloat16().topk(2)
 experts(torch.randn(8, 64).bfloat16(), choices, weights)
 """
-    assert tune("record", "--out", shapes := tmp_path / "shapes.csv", "--", sys.executable, "-c", app).returncode == 0
-    problems = [demand.problem for demand in read_workload(shapes).demands]
+    assert tune("record", "--out", tmp_path / "shapes.csv", "--", sys.executable, "-c", app).returncode == 0
+    problems = [demand.problem for demand in read_workload(tmp_path / "shapes.csv").demands]
     assert {str(problem) for problem in problems} == {
         "16x192x64 bf16 nt 6 experts with gated_silu",
         "16x64x96 bf16 nt 6 experts",
