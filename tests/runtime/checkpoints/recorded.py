@@ -40,13 +40,17 @@ def logits(model, name):
     return model(torch.tensor(expected(name)["tokens"], device=model.device)).logits[0, :, :32].float().cpu()
 
 
+def assert_has_the_recorded_weights(model, name):
+    wanted = expected(name)["weights"]
+    assert wanted and {key: weight_hash(model, key) for key in wanted} == wanted
+
+
 def assert_is_the_recorded_model(model, name):
-    """Its weights are the library's to the bit. The logits were recorded in fp32, with no activation quantised."""
+    """The logits were recorded in fp32, with no activation quantised. The bounds are for a model of one layer."""
     import torch
 
-    wanted = expected(name)
-    assert {key: weight_hash(model, key) for key in wanted["weights"]} == wanted["weights"]
-    reference = torch.tensor(wanted["logits"])
+    assert_has_the_recorded_weights(model, name)
+    reference = torch.tensor(expected(name)["logits"])
     errors = ((logits(model, name) - reference).norm(dim=1) / reference.norm(dim=1)).sort().values
     # In 16 bits a router's near tie may go the other way, so one token is excused.
     assert errors[-2 if "experts" in name else -1] < (0.12 if "fp8" in name or "a8" in name else 0.015)

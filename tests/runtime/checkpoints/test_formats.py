@@ -5,7 +5,14 @@ import sys
 import pytest
 
 from tests.entries import any_entry, make_bundle
-from tests.runtime.checkpoints.recorded import FOLDER, NAMES, assert_is_the_recorded_model, expected, logits
+from tests.runtime.checkpoints.recorded import (
+    FOLDER,
+    NAMES,
+    assert_has_the_recorded_weights,
+    assert_is_the_recorded_model,
+    expected,
+    logits,
+)
 from tuner._gpu.device import describe
 from tuner._workloads.huggingface import Deployment
 from tuner._workloads.importer import read_workload
@@ -27,8 +34,13 @@ def listed(name):
 
 @each_format
 def test_the_weights_are_the_librarys(table, name):
-    assert_is_the_recorded_model(table.from_pretrained(FOLDER / name, device="cpu"), name)
+    assert_has_the_recorded_weights(table.from_pretrained(FOLDER / name, device="cpu"), name)
     assert table.report().layers_left_alone == {}
+
+
+@each_format
+def test_the_model_runs_as_recorded_with_no_quantisation_library(table, name):
+    assert_is_the_recorded_model(table.from_pretrained(FOLDER / name, device="cpu"), name)
     assert not {"gptqmodel", "awq", "compressed_tensors", "modelopt"} & sys.modules.keys()
 
 
