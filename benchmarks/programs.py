@@ -7,6 +7,7 @@ It needs timm, transformers and peft. The weights are random. Run it with nothin
 
 import argparse
 import json
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -89,6 +90,7 @@ def measure(name: str, database: Path) -> dict[str, Any]:
         model, step = PROGRAMS[name]()
     torch.set_default_dtype(torch.float32)
     report = tuner.autotune(model, step, db=database)
+    print(report, file=sys.stderr)
     chosen = {module: type(module) for module in model.modules()}
     with tempfile.TemporaryDirectory() as folder:
         report.save(folder)

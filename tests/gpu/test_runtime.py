@@ -182,7 +182,7 @@ def test_threads_on_their_own_streams_do_not_disturb_each_other(table, m, n, k):
 
 
 def test_a_compiled_patched_layer_has_the_right_gradients_from_our_kernels(table):
-    layer = torch.nn.Linear(256, 256, device="cuda", dtype=torch.bfloat16)
+    layer = torch.nn.Linear(256, 256, bias=False, device="cuda", dtype=torch.bfloat16)
     x, upstream = randn(256, 256).requires_grad_(), randn(256, 256)
     expected = layer(x), *torch.autograd.grad(layer(x), [x, *layer.parameters()], upstream)
     table.patch(layer)

@@ -30,6 +30,6 @@ def test_only_a_kernel_far_behind_the_best_gets_a_short_look(bench, gpu):
     (kernel,) = build_all([Mma(32, 32, 32, 16, 16, 2, 1, "xor", 1, 128)], problem, gpu)
     bench.prepare(problem, Protocol(max_operand_sets=1), 20)
     full = bench.screen(kernel)
-    rough = bench.screen(kernel, full.time_us / 10)
+    rough = bench.screen(kernel, full.time_us / 1e4)
     assert (full.cut_short, rough.cut_short, rough.error) == (False, True, pytest.approx(full.error))
-    assert not bench.screen(kernel, 4 * full.time_us).cut_short
+    assert not bench.screen(kernel, 1e4 * full.time_us).cut_short

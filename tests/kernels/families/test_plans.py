@@ -42,6 +42,14 @@ def test_a_plan_admits_the_problem_that_it_was_made_for(case):
     assert config.plan(problem, GPU).unmet(symbols) is None
 
 
+@pytest.mark.parametrize("name", EVERY_KIND)
+def test_every_family_that_takes_a_problem_is_given_all_of_its_buffers(name):
+    problem = varied(name, (8, 256, 512))
+    for config in (config for family in FAMILIES for config in sample_configs(family, problem, GPU, 1)):
+        values = [getattr(x, "value", 0) for step in config.plan(problem, GPU).steps for x in step.arguments]
+        assert set(problem.extra_bytes) <= set(values), config
+
+
 @given(cases())
 def test_a_plan_survives_json(case):
     plan = case[0].plan(case[1], GPU)

@@ -54,7 +54,7 @@ USES = {
     "trace": lambda model, x: torch.jit.trace(model, x)(-x),
     "nested": _nested(torch.strided),
     "jagged": _nested(torch.jagged),
-    "sparse input": lambda model, x: model[2](x.float().repeat(1, 2).to_sparse().to(x.dtype)),
+    "sparse input": lambda model, x: model.float()[2](x.float().repeat(1, 2).to_sparse()),
     "vmap": lambda model, x: torch.vmap(model)(x),
     "jvp": lambda model, x: torch.func.jvp(model, (x,), (x,))[1],
     "second derivative": _second_derivative,

@@ -36,7 +36,7 @@ class Qgemv(Gemv):
         if not problem.is_quantised or (problem.promotes and problem.group_size != _run_k(problem)):
             return Reason.DTYPE
         nothing_else = problem.promotes and gpu.arch != HOPPER
-        return Reason.PROBLEM_SHAPE if problem.m > MAX_M and not nothing_else else None
+        return Reason.PROBLEM_SHAPE if problem.experts or (problem.m > MAX_M and not nothing_else) else None
 
     def reject_tiling(self) -> Reason | None:
         return Reason.DIVISIBILITY if self.bm % 8 or self.bn % 16 else None
