@@ -7,15 +7,12 @@ import argparse
 import contextlib
 import lzma
 import math
-import random
 import statistics
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-import optuna
 
 from benchmarks.recorded import recorded_times
 from tuner._core.errors import TunerError
@@ -30,8 +27,7 @@ from tuner._tuning.pipeline import lead
 from tuner._tuning.sampler import Study
 
 _CORES = 16
-# TPE draws each knob by itself, so most of what it asks for is invalid or repeated. This many asks a trial are free.
-_TPE_ASKS = 5
+SAMPLERS = "ours", "tpe", "random"
 
 
 class Recording(NamedTuple):
@@ -63,41 +59,23 @@ def recordings(database: Path, arch: str) -> Iterator[Recording]:
             yield Recording(problem, points, [times_us[candidate.config] for candidate in recorded], len(valid))
 
 
-def ours(recording: Recording, trials: int, seed: int) -> list[int]:
+def without_estimates(recording: Recording) -> Recording:
+    """Keeps the family that has the best time, and hides its estimates, which is how a user's kernel is searched."""
+    timed = list(zip(recording.points, recording.times_us, strict=True))
+    family = min(timed, key=lambda pair: pair[1] or math.inf)[0].family
+    own = [(point._replace(estimate_us=1.0), time_us) for point, time_us in timed if point.family == family]
+    return recording._replace(points=[point for point, _ in own], times_us=[time_us for _, time_us in own])
+
+
+def search(sampler: str, recording: Recording, trials: int, seed: int) -> list[int]:
     """Times arrive as late as they do under --trials."""
-    study, tried, waiting = Study(recording.points, seed), [], deque[int]()
-    for _ in range(trials):
+    study, tried, waiting = Study(recording.points, seed, sampler=sampler), [], deque[int]()
+    for _ in range(min(trials, len(recording.points))):
         if len(waiting) == lead(trials, _CORES):
             study.tell(waiting[0], recording.times_us[waiting.popleft()])
         tried.append(study.ask())
         waiting.append(tried[-1])
     return tried
-
-
-def at_random(recording: Recording, trials: int, seed: int) -> list[int]:
-    return random.Random(seed).sample(range(len(recording.points)), trials)
-
-
-def plain_tpe(recording: Recording, trials: int, seed: int) -> list[int]:
-    indices = {(p.family, *p.knobs.values()): index for index, p in enumerate(recording.points)}
-    values: dict[str, dict[str, dict[int | str, None]]] = {}
-    for p in recording.points:
-        for knob, value in p.knobs.items():
-            values.setdefault(p.family, {}).setdefault(knob, {})[value] = None
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study, tried = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)), dict[int, None]()
-    while len(tried) < trials and len(study.get_trials(deepcopy=False)) < _TPE_ASKS * trials:
-        trial = study.ask()
-        family = trial.suggest_categorical("family", list(values))
-        knobs = [trial.suggest_categorical(f"{family} {knob}", list(own)) for knob, own in values[family].items()]
-        if (index := indices.get((family, *knobs))) is not None:
-            tried[index] = None
-        study.tell(trial, (index is not None and recording.times_us[index]) or math.inf)
-    return list(tried)
-
-
-Strategy = Callable[[Recording, int, int], list[int]]
-STRATEGIES: dict[str, Strategy] = {"Ours": ours, "Random": at_random, "Plain TPE": plain_tpe}
 
 
 def shortfall(recording: Recording, tried: Sequence[int]) -> float:
@@ -119,6 +97,7 @@ def main() -> None:
     parser.add_argument(
         "--coverage", type=float, default=0.99, help="replay problems with this share of their candidates recorded"
     )
+    parser.add_argument("--no-estimates", action="store_true", help="search as for a kernel of your own")
     arguments = parser.parse_args()
     if min(arguments.trials, arguments.seeds) < 1:
         parser.error("--trials and --seeds must be at least 1")
@@ -135,17 +114,18 @@ def main() -> None:
         parser.error("no problem has enough recorded. Record with: tune gemm --shape MxNxK --trials 1000000")
     recorded, valid = sum(len(found.points) for found in usable), sum(found.valid for found in usable)
     print(f"{len(usable)} problems, {arguments.seeds} seeds; {recorded:,} of {valid:,} candidates recorded\n")
+    usable = list(map(without_estimates, usable)) if arguments.no_estimates else usable
     print(f"Searches within {TIE:.0%} of the optimum after {arguments.trials} trials, and their median shortfall\n")
-    print(f"| Problem | Candidates | {' | '.join(STRATEGIES)} |\n" + "|---" * (2 + len(STRATEGIES)) + "|")
-    overall: dict[str, list[float]] = {name: [] for name in STRATEGIES}
+    print(f"| Problem | Candidates | {' | '.join(SAMPLERS)} |\n" + "|---" * (2 + len(SAMPLERS)) + "|")
+    overall: dict[str, list[float]] = {name: [] for name in SAMPLERS}
     for recording in usable:
         cells = []
-        for name, strategy in STRATEGIES.items():
-            gaps = [shortfall(recording, strategy(recording, arguments.trials, s)) for s in range(arguments.seeds)]
+        for name in SAMPLERS:
+            gaps = [shortfall(recording, search(name, recording, arguments.trials, s)) for s in range(arguments.seeds)]
             overall[name] += gaps
             cells.append(summary(gaps))
         print(f"| {recording.problem.shape} | {len(recording.points):,} | {' | '.join(cells)} |")
-    print(f"| All | {recorded:,} | {' | '.join(map(summary, overall.values()))} |")
+    print(f"| All | {sum(len(x.points) for x in usable):,} | {' | '.join(map(summary, overall.values()))} |")
 
 
 if __name__ == "__main__":

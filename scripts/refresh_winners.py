@@ -26,10 +26,11 @@ from tuner._measure.bench import Bench
 from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
 from tuner._store.reader import Reader
-from tuner._tuning.contest import make_run, prepare
+from tuner._tuning.contest import make_run
 from tuner._tuning.finals import Finals
 from tuner._tuning.journal import StoredJournal
 from tuner._tuning.options import Options, Recipe
+from tuner._tuning.search import prepare
 
 
 def rebuild(stale: Result, recipe: Recipe) -> Kernel | Trial | None:

@@ -24,9 +24,9 @@ def test_the_kept_recording_replays_whatever_part_of_todays_spaces_it_covers(rec
     assert replay.shortfall(recording, range(len(recording.points))) == 0
 
 
-@pytest.mark.parametrize("strategy", replay.STRATEGIES.values())
-def test_no_strategy_gets_more_trials_than_another(recording, strategy):
-    tried = strategy(recording, 6, 0)
+@pytest.mark.parametrize("sampler", replay.SAMPLERS)
+def test_no_sampler_gets_more_trials_than_another(recording, sampler):
+    tried = replay.search(sampler, replay.without_estimates(recording), 6, 0)
     assert len(set(tried)) == len(tried) <= 6
 
 

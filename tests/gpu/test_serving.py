@@ -151,7 +151,7 @@ MISTAKES = {
     "no row's factor": ("nvfp4", "common/epilogue/epilogue.cuh", "sum *= extras.b_scale[min(n, N - 1)];", ""),
     "the first expert's codes": ("experts int4", TILE, '"expert" if experts else 0', "0"),
     "the usual positions": ("sparse", "common/weights/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
-    "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", '"scales" }}', '0 }}'),
+    "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", '"scales" }}', "0 }}"),
     "the first expert's bias": ("experts gated", "common/epilogue/epilogue.cuh", "expert * N;", "0;"),
 }
 

@@ -17,6 +17,7 @@ from tuner._cli.explain import explain
 from tuner._cli.export import export
 from tuner._cli.gemm import gemm
 from tuner._cli.lookup import lookup
+from tuner._cli.new import new
 from tuner._cli.numerics import numerics
 from tuner._cli.programs import record, run
 from tuner._cli.report import report
@@ -83,7 +84,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[gemm, workload, record, run, bench, db, explain, report, numerics, export, lookup, verify, doctor],
+    commands=[gemm, new, workload, record, run, bench, db, explain, report, numerics, export, lookup, verify, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gemm-tuner")

@@ -104,6 +104,12 @@ shapes_option = click.option(
 )
 gpu_option = click.option("--gpu", metavar="NAME", help="Only GPUs with this name, or else with this in their name.")
 
+kernel_option = click.option(
+    "--kernel",
+    metavar="FILE",
+    help="Read the results of a kernel of your own, by its file or its name, not the winners.",
+)
+
 device_option = click.option(
     "--device", type=click.IntRange(min=0), default=0, metavar="N", help="The CUDA device. Default: 0."
 )
@@ -161,6 +167,18 @@ _steering_options = _all_of(
         help="Templates that replace the built-in ones of the same name.",
     ),
     click.option(
+        "--kernel",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="The kernel.toml of a kernel of your own, to tune instead. tune new writes one.",
+    ),
+    click.option(
+        "--sampler",
+        type=click.Choice(["ours", "tpe", "random", "exhaustive"], case_sensitive=False),
+        metavar="NAME",
+        help="ours, tpe, random or exhaustive. Default: ours, or tpe with --kernel.",
+    ),
+    click.option(
         "--max-registers", type=click.IntRange(min=1), metavar="N", help="Prune kernels with more registers a thread."
     ),
     click.option(
@@ -188,7 +206,7 @@ _steering_options = _all_of(
 
 
 def search_options(
-    budget_help: str = "Search time for each shape, before the races. Default: 1.7s, unless --trials is given.",
+    budget_help: str = "Search time for each shape. Default: 1.7s, or 10s with --kernel, unless --trials is given.",
 ) -> Callable[[Command], Command]:
     budget = click.option("--budget", "budget_s", type=_duration, metavar="TIME", help=budget_help)
     return _all_of(budget, _steering_options)

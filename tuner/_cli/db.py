@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner._cli.arguments import filter_options, json_option, shapes_option, source_options
+from tuner._cli.arguments import filter_options, json_option, kernel_option, shapes_option, source_options
 from tuner._cli.db_diff import diff
 from tuner._cli.db_upkeep import merge, prune
 from tuner._core.errors import TunerError
@@ -94,9 +94,18 @@ def list_(
 @db.command()
 @_shape_option
 @filter_options
+@kernel_option
 @source_options
 @json_option
-def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, database: Path, as_json: bool) -> None:
+def show(
+    shape: str,
+    dtype: str | None,
+    layout: str | None,
+    gpu: str | None,
+    kernel: str | None,
+    database: Path,
+    as_json: bool,
+) -> None:
     """Show a shape's finalists, pruning and conditions.
 
     \b
@@ -110,7 +119,7 @@ def show(shape: str, dtype: str | None, layout: str | None, gpu: str | None, dat
     from tuner._kernels.compiler.templates import Templates
 
     templates = Templates()
-    results = stored_results(database, gpu, [shape], dtype, layout, searches=True)
+    results = stored_results(database, gpu, [shape], dtype, layout, kernel=kernel, searches=True)
     results.sort(key=lambda result: result.interval is not None)
     matches = [(result, is_stale(database, result, templates)) for result in results]
     if not matches:

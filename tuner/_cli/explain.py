@@ -8,6 +8,7 @@ import click
 from tuner._cli.arguments import (
     device_option,
     json_option,
+    kernel_option,
     make_problems,
     problem_options,
     refuse_with_shipped,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--ptx", is_flag=True, help="Print its PTX, compiled again from that source.")
 @click.option("--sass", is_flag=True, help="Print its machine code.")
 @click.option("--profile", is_flag=True, help="Run Nsight Compute on the winner first, and store its counters.")
+@kernel_option
 @device_option
 @source_options
 @json_option
@@ -41,6 +43,7 @@ def explain(
     ptx: bool,
     sass: bool,
     profile: bool,
+    kernel: str | None,
     device: int,
     database: Path,
     as_json: bool,
@@ -55,10 +58,10 @@ def explain(
       tune explain --shape 4097x4097x4097 --dtype int8 --layout nn --arch sm_80
     """
     from tuner._cli import explain_views, printing
+    from tuner._cli.selection import reader_for
     from tuner._core.hardware import typical_gpu
     from tuner._inspect.explain import explanation
     from tuner._store import connection
-    from tuner._store.reader import Reader
 
     problems = make_problems(**spelled)
     refuse_with_shipped("--profile, which stores what it finds", profile)
@@ -69,14 +72,14 @@ def explain(
     if profile and (gpu or arch or listings):
         raise click.UsageError("--profile runs on this machine's --device, and goes with no other card or a listing.")
     if profile:
-        _profile(problems, device, database)
+        _profile(problems, device, database, kernel)
     with connection.reading(database, missing_ok=not (gpu or listings)) as db:
-        store = Reader(db)
+        store = reader_for(db, database, kernel)
         card = typical_gpu(arch) if arch else _card(store, database, gpu, device, problems)
         if listings:
             click.echo(_listing(store.kernel(_winner(store, card, problems[0]).best.digest), card.arch, ptx, sass))
             return
-        found = [explanation.explain(db, card, problem) for problem in problems]
+        found = [explanation.explain(db, card, problem, store) for problem in problems]
     if as_json:
         printing.print_json([explain_views.record(one) for one in found])
         return
@@ -103,15 +106,15 @@ def _winner(store: "Reader", gpu: "Gpu", problem: "Problem") -> "Result":
     return result
 
 
-def _profile(problems: list["Problem"], index: int, database: Path) -> None:
+def _profile(problems: list["Problem"], index: int, database: Path, kernel: str | None) -> None:
+    from tuner._cli.selection import reader_for
     from tuner._gpu import device
     from tuner._store import connection
-    from tuner._store.reader import Reader
     from tuner._tuning.hardware_evidence import profile_winner
 
     with connection.reading(database) as db:
         card = device.describe(index)
-        winners = [_winner(Reader(db), card, problem) for problem in problems]
+        winners = [_winner(reader_for(db, database, kernel), card, problem) for problem in problems]
     for result in winners:
         profile_winner(result, index, database)
 

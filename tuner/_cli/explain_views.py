@@ -4,8 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 from tuner._cli.printing import print_paragraph, print_table, print_text
-from tuner._cli.views import knobs, verdict
+from tuner._cli.views import verdict
 from tuner._core.formats import SPARSE
+from tuner._core.results import describe_knobs
 from tuner._core.support import why_unsupported
 from tuner._inspect.explain.bits import Agreement
 from tuner._inspect.explain.explanation import Evidence, Explanation
@@ -51,7 +52,9 @@ def print_explanation(found: Explanation, *, typical: bool) -> None:
         if interval := evidence.result.interval:
             runs = "our kernel" if interval.backend == "kernel" else "cuBLASLt"
             print_paragraph(f"This M stands for the interval {interval} of a range, which runs {runs}.")
-        print_paragraph(f"The winner takes {verdict(evidence.result)}: {variant.family} {knobs(variant.config)}")
+        print_paragraph(
+            f"The winner takes {verdict(evidence.result)}: {variant.family} {describe_knobs(variant.config)}"
+        )
     start = "It can use them, at a cost." if path.obstacles else "It can use them as it is stored."
     nearest = f"{path.nearest} would use them as it is stored." if path.nearest else ""
     _section("Tensor cores", start * path.tensor_cores, *path.obstacles, nearest)
@@ -101,15 +104,15 @@ def _print_roofline(found: Explanation, roof: Roofline, typical: bool) -> None:
 def _print_resources(evidence: Evidence) -> None:
     fit, used = evidence.occupancy, evidence.result.best.resources
     spills = f"spills {used.spill_bytes:,} bytes" if used.spill_bytes else "spills nothing"
+    wasted = "" if fit.wasted_area is None else f", and {fit.wasted_area:.1%} of the tiles' area is wasted at the edges"
     workspace = f"A call launches {', '.join(fit.launches)}, with {fit.workspace_bytes:,} bytes of workspace."
     _section(
         "Resources",
         f"A block has {fit.threads} threads of {used.registers} registers and {used.shared_bytes:,} bytes of shared "
         f"memory, and {spills}.",
         f"An SM holds {fit.resident_blocks}, limited by {' and '.join(fit.limiters)}: {fit.occupancy:.0%} occupancy.",
-        f"{fit.blocks:,} blocks make {fit.tiles:,} tiles in {fit.waves:.2f} waves, and {fit.wasted_area:.1%} of the "
-        "tiles' area is wasted at the edges.",
-        workspace * (len(fit.launches) > 1),
+        f"{fit.blocks:,} blocks make {fit.tiles:,} tiles in {fit.waves:.2f} waves{wasted}.",
+        workspace * (len(fit.launches) > 1 or fit.workspace_bytes > 0),
     )
 
 

@@ -21,6 +21,7 @@ from tuner._core.hardware import ARCHITECTURES, typical_gpu
 if TYPE_CHECKING:
     from tuner._core.problem import Problem
     from tuner._core.ranges import Task
+    from tuner._core.results import Result, Trial
     from tuner._tuning.options import Recipe
 
 
@@ -45,6 +46,7 @@ def gemm(
       tune gemm --shape 64x2112x7168 --dtype e4m3 --scaling block
       tune gemm --shape 16x4096x4096 --weights int4 --group-size 128
       tune gemm --shape 512x1536x2048 --experts 128
+      tune gemm --shape 1024x1024x1024 --kernel mine/kernel.toml
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
     if not dry_run:
@@ -61,6 +63,9 @@ def gemm(
     if arch and not dry_run:
         raise InputError("--arch goes with --dry-run. A real search compiles for the GPU that it runs on.")
     recipe = make_recipe(**options)
+    for problem in problems:
+        if reason := recipe.own and recipe.own.why_unsuited(problem):
+            raise InputError(reason)
     if dry_run:
         _dry_run(problems, recipe, arch, device, as_json)
     else:
@@ -99,10 +104,20 @@ def _tune(tasks: list["Task"], recipe: "Recipe", retune: bool, device: int, data
                 range_views.print_range(tuned, any(stale))
             else:
                 views.print_result(results[0], stale[0])
+            if recipe.own:
+                views.print_own_notes(_failures(database, results[0]), recipe.own.path)
             note = f"Stored in {database}." if searched else f"From {database}; --retune searches again."
             printing.print_text(f"{note}\n")
     if as_json:
         printing.print_json(records)
+
+
+def _failures(database: Path, result: "Result") -> list["Trial"]:
+    from tuner._store import connection
+    from tuner._store.ranges import RangeReader
+
+    with connection.reading(database) as db:
+        return RangeReader(db).failed_trials(result.search.run_id)
 
 
 def _dry_run(problems: list["Problem"], recipe: "Recipe", arch: str | None, device: int, as_json: bool) -> None:

@@ -31,8 +31,9 @@ def lookup(
     """
     from dataclasses import asdict
 
-    from tuner._cli import printing, views
+    from tuner._cli import printing
     from tuner._cli.selection import table_index
+    from tuner._core.results import describe_knobs
 
     problems = make_problems(**spelled)
     refuse_with_shipped("--bundle", bundle)
@@ -50,7 +51,7 @@ def lookup(
     for problem, record in zip(problems, records, strict=True):
         printing.print_text(f"{problem} on {record['gpu']}: {record['match']}. {record['reason']}")
         if record["backend"] == "kernel":
-            printing.print_text(f"It runs our kernel: {record['family']} {views.knobs(record['config'])}")
+            printing.print_text(f"It runs our kernel: {record['family']} {describe_knobs(record['config'])}")
         elif record["backend"] == "cublaslt":
             times = f"{record['cublaslt_us']:.2f} us to our {record['time_us']:.2f}"
             printing.print_text(f"It runs cuBLASLt, which at M={record['tuned_m']} took {times}.")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from tuner._cli.printing import print_table, print_text
-from tuner._cli.views import STALE, TIMES, knobs, print_pass_note, times
+from tuner._cli.views import STALE, TIMES, print_pass_note, times
 from tuner._core.problem import Problem
 from tuner._core.ranges import RangeResult
-from tuner._core.results import Result
+from tuner._core.results import Result, describe_knobs
 from tuner._inspect.coverage import describe_gaps
 
 _MAX_LAYERS = 20
@@ -33,7 +33,7 @@ def print_range(tuned: RangeResult, stale: bool = False) -> None:
     print_text(f"{tuned.range} on {tuned.gpu.name}: {summary(tuned)}")
     print_table(("M", "runs", "at M", *TIMES[1:]), rows, wordy=("M", "runs"))
     for digest, result in kernels.items():
-        print_text(f"{numbers[digest]}: {result.best.variant.family} {knobs(result.best.variant.config)}")
+        print_text(f"{numbers[digest]}: {result.best.variant.family} {describe_knobs(result.best.variant.config)}")
     print_text(
         "A kernel's figures are from its weakest M. The mean is as deployed, and weighs each doubling of M alike."
     )

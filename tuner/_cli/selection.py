@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from sqlite_utils import Database
 
 from tuner._core.card import matching_names
 from tuner._core.entry import Entry
-from tuner._core.errors import InputError
+from tuner._core.errors import InputError, TunerError
 from tuner._core.formats import parse_dtype, parse_layout
 from tuner._core.problem import Problem
 from tuner._core.ranges import parse_shape_range
@@ -17,6 +18,7 @@ from tuner._core.results import Result
 from tuner._deploy.bundle.reading import list_bundle, read_bundle
 from tuner._deploy.lookup import Index
 from tuner._store.connection import reading
+from tuner._store.own import OwnReader
 from tuner._store.reader import Reader, Selector
 
 
@@ -40,6 +42,20 @@ def make_selector(
     )
 
 
+def reader_for(db: Database, database: Path, kernel: str | None) -> Reader:
+    """`kernel` is the file of a user's kernel, for the results of its present source, or its name, for the latest."""
+    if kernel is None:
+        return Reader(db)
+    from tuner._kernels.own.reading import read_definition
+
+    is_file = os.path.exists(kernel) or kernel.endswith(".toml")  # noqa: PTH110 - it takes a name of any length
+    wanted = read_definition(Path(kernel)).scope if is_file else {"kernel": kernel.lower()}
+    if not (store := OwnReader(db, wanted)).has_results:
+        what = f"{kernel} as it is now" if is_file else f"a kernel named {kernel[:40]!r}"
+        raise TunerError(f"{database} has no results for {what}. Tune it with: tune gemm --shape MxNxK --kernel FILE")
+    return store
+
+
 def stored_results(
     database: Path,
     gpu: str | None = None,
@@ -47,11 +63,12 @@ def stored_results(
     dtype: str | None = None,
     layout: str | None = None,
     *,
+    kernel: str | None = None,
     searches: bool = False,
 ) -> list[Result]:
     """Returns the selected winners and intervals. `searches` adds their trials and runners-up, which is slower."""
     with reading(database) as db:
-        store = Reader(db)
+        store = reader_for(db, database, kernel)
         selects = make_selector(db, database, gpu, shapes, dtype, layout)
         return store.results_of(store.headlines(selects), searches=searches)
 

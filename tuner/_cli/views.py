@@ -1,13 +1,14 @@
 """Results as people read them."""
 
 import itertools
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner._cli.printing import print_table, print_text
-from tuner._core.kernel import Knob
-from tuner._core.results import TIE, Result, Status, Timing, Trial, describe_counts
+from tuner._core.results import TIE, Result, Status, Timing, Trial, describe_counts, describe_failures, describe_knobs
 
 if TYPE_CHECKING:
     from tuner._store.reader import TrialLog
@@ -69,6 +70,8 @@ def print_result(result: Result, stale: bool | None) -> None:
         ]
         for rank, f in enumerate(finalists, 1)
     ]
+    if rival := result.search.incumbent:
+        rows.append([f"stored {rival.variant.family}", *speed(rival.timing)])
     if result.baseline:
         rows.append(["cuBLASLt", *speed(result.baseline.timing)])
     print_text(f"{result.problem} on {result.gpu.name}, {result.protocol.l2} L2: {verdict(result)}")
@@ -77,7 +80,7 @@ def print_result(result: Result, stale: bool | None) -> None:
         print_text(f"These figures stand for M={result.interval} of a range, where {runs} runs.")
     print_table(("kernel", "time us", "TFLOP/s", "GB/s", "registers", "shared bytes", "error"), rows)
     for rank, finalist in enumerate(finalists, 1):
-        print_text(f"{rank}: {knobs(finalist.variant.config)}")
+        print_text(f"{rank}: {describe_knobs(finalist.variant.config)}")
     _print_baseline_kind(result)
     if result.search.runners_up and result.search.run_id != result.run_id:
         print_text("The winner and cuBLASLt were timed again in a race of their own; the others were not.")
@@ -92,6 +95,13 @@ def print_result(result: Result, stale: bool | None) -> None:
         print_text(f"Stale. {STALE}")
     elif stale is None:
         print_text(_STALENESS_UNKNOWN)
+
+
+def print_own_notes(failures: Sequence[Trial], definition: Path) -> None:
+    for line in describe_failures(failures):
+        print_text(line)
+    option = f"--kernel {shlex.quote(str(definition))}"
+    print_text(f"A table runs whatever is fastest. To run this kernel regardless, export with {option} --kernels-only.")
 
 
 def print_conditions(result: Result) -> None:
@@ -119,7 +129,7 @@ def print_dry_run(run: "DryRun") -> None:
     rows = [
         [
             kernel.variant.family,
-            knobs(kernel.variant.config),
+            describe_knobs(kernel.variant.config),
             str(kernel.resources.registers),
             str(kernel.resources.shared_bytes),
         ]
@@ -127,6 +137,8 @@ def print_dry_run(run: "DryRun") -> None:
     ]
     print_table(("family", "config", "registers", "shared bytes"), rows)
     _print_pruned(run.pruned)
+    for line in describe_failures(run.failures):
+        print_text(line)
     print_text("Nothing was run or stored.\n")
 
 
@@ -167,7 +179,7 @@ def print_trials(log: "TrialLog", chosen: Sequence[Trial], limit: int) -> None:
             f"{trial.time_us:.2f}" if trial.time_us else "-",
             str(trial.resources.registers) if trial.resources else "-",
             f"{trial.status}: {trial.detail}" if trial.detail else trial.status,
-            f"{trial.variant.family} {knobs(trial.variant.config)}",
+            f"{trial.variant.family} {describe_knobs(trial.variant.config)}",
         ]
         for trial in chosen[:limit]
     ]
@@ -201,10 +213,6 @@ def times(result: Result) -> list[str]:
     if theirs := result.baseline:
         baseline = [f"{result.baseline_marks}{theirs.timing.time_us:.2f}", f"{result.speedup:.2f}"]
     return [result.best.variant.family, f"{result.best.timing.time_us:.2f}", *baseline]
-
-
-def knobs(config: Mapping[str, Knob]) -> str:
-    return " ".join(f"{name}={value}" for name, value in config.items())
 
 
 def _print_pruned(pruned: Mapping[str, int]) -> None:

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from tuner._core.formats import FP8
 from tuner._core.hardware import Gpu
-from tuner._core.kernel import Resources, Variant
+from tuner._core.kernel import Knob, Resources, Variant
 from tuner._core.problem import Problem
 
 # Two times that differ by less than this cannot be told apart.
@@ -168,12 +168,16 @@ class Profile:
 
 @dataclass(frozen=True)
 class SearchSummary:
-    """`pruned` counts both steps of pruning by reason; `trials` counts compiled candidates by status."""
+    """`pruned` counts both steps of pruning by reason; `trials` counts compiled candidates by status.
+
+    `incumbent` is the stored winner from outside a restricted search, which was in its final too.
+    """
 
     run_id: int
     pruned: Mapping[str, int]
     trials: Mapping[str, int]
     runners_up: tuple[Finalist, ...]
+    incumbent: Finalist | None = None
 
 
 class Interval(NamedTuple):
@@ -270,3 +274,16 @@ def describe_span(first_m: int, last_m: int) -> str:
 
 def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())
+
+
+def describe_failures(trials: Iterable[Trial]) -> list[str]:
+    """Returns a line for each kind of failure, with the first config that failed so."""
+    first = {trial.status: trial for trial in reversed(list(trials)) if trial.status.is_failure}
+    return [
+        f"{status}, with {describe_knobs(trial.variant.config) or 'no knobs'}: {trial.detail.rstrip('.')}."
+        for status, trial in first.items()
+    ]
+
+
+def describe_knobs(config: Mapping[str, Knob]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())

@@ -1,11 +1,12 @@
 """How a kernel's work grows with M, read from its plan."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tuner._core.hardware import ceil_div
-from tuner._core.plan import Expr, Plan
+from tuner._core.plan import Expr, Plan, Step
 from tuner._core.problem import Problem
 
 
@@ -20,7 +21,7 @@ class Tiling(NamedTuple):
     def of(plan: Plan, problem: Problem, sm_count: int) -> "Tiling":
         """Experts' tiles depend on the routing, so their work is taken to be in proportion to M."""
         for step in () if problem.experts else plan.steps:
-            for rows, columns in _tile_sizes(step.grid[0]):
+            for rows, columns in (*_tile_sizes(step.grid[0]), *_tile_sizes_by_side(step)):
                 at_once = max(1, sm_count // math.prod(step.cluster))
                 return Tiling(rows, problem.batch * ceil_div(problem.n, columns), at_once)
         return Tiling(1, 1, 1)
@@ -44,3 +45,9 @@ def _tile_sizes(expr: Expr) -> Iterator[tuple[int, int]]:
         case (_, left, right):
             yield from _tile_sizes(left)
             yield from _tile_sizes(right)
+
+
+def _tile_sizes_by_side(step: Step) -> Iterator[tuple[int, int]]:
+    """A user's grid may well have M along one side and N along another."""
+    for sides in itertools.permutations(step.grid, 2):
+        yield from _tile_sizes(("mul", *sides))

@@ -16,7 +16,7 @@ from tuner._kernels.compiler import nvrtc
 from tuner._kernels.compiler.cache import cache_directory, cache_limit_bytes
 from tuner._store import connection
 from tuner._store.reader import Reader
-from tuner._tuning.options import Options, Recipe
+from tuner._tuning.options import Options, built_in_space
 
 
 class Finding(NamedTuple):
@@ -51,7 +51,7 @@ def _finding(name: str, check: Callable[[], str]) -> Finding:
 
 
 def _package() -> str:
-    configs = sum(grid.size for grid in Recipe(Options()).space)
+    configs = sum(grid.size for grid in built_in_space(Options()))
     return f"gemm-tuner {__version__} on Python {platform.python_version()}, with {configs:,} built-in configs"
 
 

@@ -63,4 +63,5 @@ def detailed_record(result: Result) -> dict[str, Any]:
         "pruned": dict(result.search.pruned),
         "trials": dict(result.search.trials),
         "runners_up": [finalist_record(result, finalist) for finalist in result.search.runners_up],
+        "incumbent": result.search.incumbent and finalist_record(result, result.search.incumbent),
     }

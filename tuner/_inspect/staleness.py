@@ -13,7 +13,7 @@ from tuner._core.results import Result
 from tuner._core.support import why_unsupported
 from tuner._kernels.compiler import nvrtc
 from tuner._kernels.compiler.templates import Templates
-from tuner._kernels.families import config_of
+from tuner._kernels.families import FAMILIES, config_of
 from tuner._kernels.families.config import Config
 from tuner._kernels.generated import code_digest
 from tuner._store import connection
@@ -21,7 +21,9 @@ from tuner._store.reader import Reader
 
 
 class _Stored(NamedTuple):
-    config: Config
+    """A user's kernel has no `config`. Its files are not at hand, so only the compiler can make it stale."""
+
+    config: Config | None
     source: str
     plan: Plan
 
@@ -40,7 +42,8 @@ class Staleness:
             return None
         if (stored := self._stored(kernel_digest, gpu.arch)) is None or why_unsupported(problem, gpu):
             return True
-        config = stored.config
+        if (config := stored.config) is None:
+            return False
         same_code = self._has_same_code(stored.source, config.family, tuple(config.constants(problem).items()))
         return not same_code or config.plan(problem, gpu) != stored.plan
 
@@ -52,6 +55,8 @@ class Staleness:
                 return None
         except UnsupportedError:
             return None
+        if kernel.variant.family not in FAMILIES:
+            return _Stored(None, kernel.source, kernel.plan)
         config = config_of(kernel.variant)
         return _Stored(config, kernel.source, kernel.plan) if config and not config.reject_tiling() else None
 

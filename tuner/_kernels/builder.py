@@ -15,9 +15,13 @@ from tuner._kernels.compiler import nvrtc
 from tuner._kernels.compiler.cache import compile_cached
 from tuner._kernels.compiler.report import parse_report
 from tuner._kernels.compiler.templates import Templates
-from tuner._kernels.families.config import Config
+from tuner._kernels.families.config import Reason
 from tuner._kernels.generated import Generated
-from tuner._kernels.pruning import reject_compiled
+from tuner._kernels.own.config import OwnConfig
+from tuner._kernels.pruning import AnyConfig, reject_compiled
+
+# How ptxas refuses more than 48 KiB of static shared memory.
+_TOO_MUCH_SHARED = "uses too much shared data"
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,25 @@ class Builder:
     templates: Templates
     target: Target
 
-    def generate(self, config: Config, problem: Problem) -> Generated:
-        source, gpu = self.templates.render(config.family, config.constants(problem)), self.target.gpu
-        return Generated(source, nvrtc.options_for(gpu.arch), config.plan(problem, gpu))
+    def generate(self, config: AnyConfig, problem: Problem) -> Generated:
+        if isinstance(config, OwnConfig):
+            source = config.source(problem)
+        else:
+            source = self.templates.render(config.family, config.constants(problem))
+        return Generated(source, nvrtc.options_for(self.target.gpu.arch), config.plan(problem, self.target.gpu))
 
-    def build(self, config: Config, problem: Problem) -> Kernel | Trial:
+    def build(self, config: AnyConfig, problem: Problem) -> Kernel | Trial:
         """Returns the kernel, or the record of why there is none."""
         source, options, plan = generated = self.generate(config, problem)
         variant, footprint = Variant(config.family, config.knobs, generated.fingerprint), config.footprint(problem)
         try:
             compiled = compile_cached(source, options)
-            report = parse_report(compiled.log, "gemm")
+            report = {step.entry: parse_report(compiled.log, step.entry) for step in plan.steps}["gemm"]
         except nvrtc.CompileError as error:
-            return Trial(variant, Status.COMPILE_ERROR, str(error))
+            if _TOO_MUCH_SHARED in str(error):
+                return Trial(variant, Status.PRUNED, Reason.SHARED_MEMORY.value)
+            detail = config.compile_error(str(error), problem) if isinstance(config, OwnConfig) else str(error)
+            return Trial(variant, Status.COMPILE_ERROR, detail)
         resources = Resources(report.registers, footprint.shared_bytes + report.static_shared_bytes, report.spill_bytes)
         if reason := reject_compiled(report, footprint, self.target):
             return Trial(variant, Status.PRUNED, reason.value, resources)

@@ -3,15 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from tuner._core.errors import UnsupportedError
 from tuner._core.hardware import MAX_THREADS, Target, register_allowance
 from tuner._core.kernel import Knob
 from tuner._core.problem import Problem
 from tuner._kernels.compiler.report import Report
 from tuner._kernels.families import FAMILIES
 from tuner._kernels.families.config import Config, Footprint, Reason
-from tuner._kernels.families.cost import estimate_us
+from tuner._kernels.families.cost import estimate_us, roofline_us
+from tuner._kernels.own.config import OwnConfig
+from tuner._kernels.own.definition import Definition
 from tuner._kernels.space import Grid
 
 # A space with more points than this keeps only the tilings that the estimate says use the GPU best.
@@ -24,8 +27,11 @@ _HOPELESS = 1.3
 _CRAMPED = 3  # the handicap of a config that will probably spill
 
 
+AnyConfig: TypeAlias = Config | OwnConfig
+
+
 class Candidate(NamedTuple):
-    config: Config
+    config: AnyConfig
     estimate_us: float
 
 
@@ -43,7 +49,9 @@ class _Tiling(NamedTuple):
     rest: Grid
 
 
-def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
+def survey(space: Iterable[Grid] | Definition, problem: Problem, target: Target) -> Survey:
+    if isinstance(space, Definition):
+        return _survey_own(space, problem, target)
     found = Survey([], Counter())
     tilings = sorted(_tilings(space, problem, target, found.pruned), key=lambda tiling: tiling.estimate_us)
     selective = sum(tiling.rest.size for tiling in tilings) > _VISITED_WHOLE
@@ -59,6 +67,25 @@ def survey(space: Iterable[Grid], problem: Problem, target: Target) -> Survey:
             kept[tiling.mapping] += 1
             best_us = min(best_us, max(tiling.estimate_us, min(candidate.estimate_us for candidate in candidates)))
     return found
+
+
+def _survey_own(definition: Definition, problem: Problem, target: Target) -> Survey:
+    """A user's kernel has no estimate, so all of its configs start level."""
+    if reason := definition.why_unsuited(problem, target.gpu):
+        raise UnsupportedError(reason)
+    found, level_us = Survey([], Counter()), roofline_us(problem, target.gpu)
+    for config in OwnConfig.every(definition):
+        if reason := config.why_pruned(problem, target):
+            found.pruned[reason] += 1
+        else:
+            found.candidates.append(Candidate(config, level_us))
+    return found
+
+
+def can_run(config: AnyConfig, problem: Problem, target: Target) -> bool:
+    if isinstance(config, OwnConfig):
+        return not config.why_pruned(problem, target)
+    return not (config.reject_family(problem, target.gpu) or reject_config(config, problem, target))
 
 
 def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Counter[str]) -> Iterator[_Tiling]:

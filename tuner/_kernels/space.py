@@ -98,7 +98,7 @@ def _parse(text: str, path: Path, domains: Mapping[str, Values], implied_family:
     for family, tables in document.items():
         if family not in domains:
             raise InputError(
-                f"{path}: {family!r} is not a family.{_suggestion(family, domains)} "
+                f"{path}: {family!r} is not a family.{suggestion(family, domains)} "
                 f"Put knobs under one of {', '.join(f'[{name}]' for name in domains)}."
             )
         for table in tables if isinstance(tables, list) else [tables]:
@@ -116,7 +116,7 @@ def _parse(text: str, path: Path, domains: Mapping[str, Values], implied_family:
 
 def _values(place: str, knob: str, listed: Any, domains: Values) -> tuple[Knob, ...]:
     if knob not in (*domains, _BK_BYTES):
-        raise InputError(f"{place} has no knob {knob!r}.{_suggestion(knob, domains)} Its knobs: {', '.join(domains)}.")
+        raise InputError(f"{place} has no knob {knob!r}.{suggestion(knob, domains)} Its knobs: {', '.join(domains)}.")
     domain = domains.get(knob) or range(_WIDEST_BYTES, int(domains["bk"][-1]) * _WIDEST_BYTES + 1, _WIDEST_BYTES)
     spellings = {str(value).lower(): value for value in domain}
     values = []
@@ -135,6 +135,7 @@ def _values(place: str, knob: str, listed: Any, domains: Values) -> tuple[Knob, 
     return tuple(dict.fromkeys(values))
 
 
-def _suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+def suggestion(word: str, known: Collection[str]) -> str:
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:80].lower(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""

@@ -1,5 +1,6 @@
 """A problem's operands on the device: one guarded set that is verified, and more to keep L2 cold."""
 
+import contextlib
 import struct
 from itertools import accumulate, product
 
@@ -16,6 +17,7 @@ from tuner._measure.tolerance import make_data
 _GUARD_BYTES = 256 << 10
 _ALIGNMENT = 1024
 _HEADROOM_BYTES = 512 << 20  # for workspace, modules and graphs
+_MAX_MARKS = 128 << 20  # the most elements in which the wrong ones' pattern is looked for
 _OUTPUTS = {"c": POISON, "amax": 0}  # with what each holds before a call
 
 
@@ -112,14 +114,26 @@ class Arena:
         row, column = divmod(tally.last_wrong, problem.out_n)
         place = (*divmod(row, problem.m), column) if problem.batch > 1 else (row, column)
         unwritten = f", {tally.unwritten} of them unwritten" if tally.unwritten else ""
-        last = ",".join(map(str, place))
-        raise Fault(Status.WRONG_RESULT, f"{tally.wrong} of {count} elements are wrong{unwritten}; last C[{last}]")
+        where = "; ".join(filter(None, [self._pattern(count), f"last C[{','.join(map(str, place))}]"]))
+        raise Fault(Status.WRONG_RESULT, f"{tally.wrong} of {count} elements are wrong{unwritten}; {where}")
+
+    def output_checksum(self) -> bytes:
+        return self._harness.checksum([(self._guarded["c"].address, self._guarded["c"].size_bytes)])
 
     def close(self) -> None:
         for buffer in self._guarded.values():
             buffer.close()
         context.release(self._product)
         context.release(self._rotation)
+
+    def _pattern(self, count: int) -> str | None:
+        from tuner._measure.patterns import describe_pattern  # NumPy is slow to import
+
+        if count > _MAX_MARKS:
+            return None
+        with contextlib.closing(Guarded(self._stream, count)) as marks:
+            self._harness.compare(self._problem, self.sets[0], self._product, marks.address)
+            return describe_pattern(self._stream.read(marks.address, count), self._problem.m, self._problem.out_n)
 
     def _verify_amax(self, tally: Tally) -> None:
         if buffer := self._guarded.get("amax"):

@@ -276,7 +276,8 @@ struct Tally {
   float least_amax, most_amax;
 };
 
-extern "C" __global__ void compare(const Case p, const float* product, Tally* total) {
+// Unless `marks` is null, it gets a byte for each element of C, which is 1 where that is wrong.
+extern "C" __global__ void compare(const Case p, const float* product, Tally* total, u8* marks) {
   const u64 width = p.is_gated ? p.N / 2 : p.N;
   const int bytes = p.out_type <= FP16 ? 2 : p.out_type <= INT8 ? 1 : 4;
   Tally tally = {};
@@ -297,10 +298,9 @@ extern "C" __global__ void compare(const Case p, const float* product, Tally* to
       want = value, error = fabsf(read(p.c, i, p.out_type) - want);
       allowed = slack + p.relative * (fabsf(want) + slack) + p.floor;
     }
-    if (!(error <= allowed)) {  // written so that NaN fails
-      ++tally.wrong;
-      tally.last_wrong = i;
-    }
+    const bool is_wrong = !(error <= allowed);  // written so that NaN fails
+    if (is_wrong) ++tally.wrong, tally.last_wrong = i;
+    if (marks) marks[i] = is_wrong;
     tally.unwritten += bytes == 1   ? ((const u8*)p.c)[i] == 0xFF
                        : bytes == 2 ? ((const u16*)p.c)[i] == 0xFFFF
                                     : ((const int*)p.c)[i] == -1;

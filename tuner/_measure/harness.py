@@ -123,13 +123,14 @@ class Harness:
             self._sweep("checksum", size_bytes, *map(c_uint64, (address, size_bytes, self._totals)))
         return self._stream.read(self._totals, 8)
 
-    def compare(self, problem: Problem, operands: Operands, product: int) -> Tally:
-        """Applies the epilogue to the reference's `product`, and judges C by that."""
+    def compare(self, problem: Problem, operands: Operands, product: int, marks: int = 0) -> Tally:
+        """Applies the epilogue to the reference's `product`, and judges C by that. `marks` is as in harness.cu."""
         self._stream.fill(self._totals, _TALLY.size, 0)
         count = problem.batch * problem.m * problem.out_n
         if problem.experts:
             self._stream.write(self._ends, _int32s(_ends(problem)))
-        self._sweep("compare", count, _case(problem, operands, self._ends), c_uint64(product), c_uint64(self._totals))
+        addresses = map(c_uint64, (product, self._totals, marks))
+        self._sweep("compare", count, _case(problem, operands, self._ends), *addresses)
         return Tally(*_TALLY.unpack(self._stream.read(self._totals, _TALLY.size)))
 
     def _fill_packed(self, problem: Problem, address: int, seed: int) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.runners import KernelRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
 
+_REPEATS = 3
+_VARIES = "It changes from call to call, which points to a missing barrier, or to memory read before it is written"
 _STATUS_OF_ERROR = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": Status.OUT_OF_BOUNDS,
     "CUDA_ERROR_INVALID_ADDRESS_SPACE": Status.OUT_OF_BOUNDS,
@@ -42,6 +44,16 @@ def _blaming_the_entrant() -> Iterator[None]:
         if str(error) == "CUDA_ERROR_OUT_OF_MEMORY":
             raise TunerError("The GPU ran out of memory. Stop whatever else is using it, and run again.") from None
         raise Fault(_STATUS_OF_ERROR.get(str(error), Status.LAUNCH_ERROR), str(error)) from None
+
+
+def _verified(runner: Runner, arena: Arena, varies: Callable[[], bool] = lambda: True) -> float:
+    """Leave out `varies` if the runner has been right before, which shows that its result does."""
+    try:
+        return runner.verify(arena)
+    except Fault as fault:
+        if fault.status is Status.WRONG_RESULT and varies():
+            raise Fault(fault.status, f"{fault.detail}. {_VARIES}") from None
+        raise
 
 
 @dataclass
@@ -95,7 +107,7 @@ class Rig:
             with contextlib.closing(loop.graph):
                 arena.poison_output()
                 time_us = self._stopwatch.briefly(loop, call_us)
-            runner.verify(arena)
+            _verified(runner, arena)
         return Screening(time_us, error)
 
     def check(self, entrant: Entrant) -> float:
@@ -104,10 +116,10 @@ class Rig:
             if isinstance(entrant, Kernel):  # calls that overlap can expose a race that others hide
                 arena.poison_output()
                 self._stream.replay(racer.back_to_back.graph)
-                racer.runner.verify(arena)
+                _verified(racer.runner, arena)
             arena.poison_output()
             self._stream.replay(racer.loop.graph)
-            return racer.runner.verify(arena)
+            return _verified(racer.runner, arena)
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         with _blaming_the_entrant():
@@ -157,9 +169,18 @@ class Rig:
         arena.poison_output()
         runner.poison_workspace()
         first_us = self._stopwatch.once(runner, arena.sets[0])
-        error = runner.verify(arena)
+        error = _verified(runner, arena, lambda: self._varies(runner, arena))
         # The first launch of a function also loads it.
         return min(first_us, self._stopwatch.once(runner, arena.sets[0])), error
+
+    def _varies(self, runner: Runner, arena: Arena) -> bool:
+        checksums = {arena.output_checksum()}
+        for _ in range(_REPEATS):
+            arena.poison_output()
+            runner.poison_workspace()
+            self._stopwatch.once(runner, arena.sets[0])
+            checksums.add(arena.output_checksum())
+        return len(checksums) > 1
 
     def _racer(self, entrant: Entrant) -> _Racer:
         key = entrant if isinstance(entrant, Pick) else entrant.digest

@@ -14,7 +14,7 @@ _INTERVALS = """
 SELECT problems.*, whole.gpu_id, range_id, finalist_id, intervals.first_m, last_m, backend
 FROM intervals JOIN runs AS whole ON whole.id = range_id JOIN finalists ON finalists.id = finalist_id
 JOIN runs AS race ON race.id = finalists.run_id JOIN problems ON problems.id = race.problem_id
-WHERE NOT disqualified
+WHERE NOT disqualified AND (:scopes IS NULL OR whole.scope IN (SELECT value FROM json_each(:scopes)))
 ORDER BY json_extract(whole.protocol, '$.l2') != 'cold', whole.scope != :plain, whole.finished_at DESC, whole.id DESC,
     intervals.first_m
 """
@@ -30,10 +30,11 @@ class StoredInterval(NamedTuple):
     interval: Interval
 
 
-def standing_intervals(db: Database) -> list[StoredInterval]:
-    """Returns every interval, less the Ms that a range of higher precedence has."""
+def standing_intervals(db: Database, scopes: list[str] | None = None) -> list[StoredInterval]:
+    """Returns every interval, less the Ms that a range of higher precedence has. `scopes` limits the ranges."""
     layers: dict[tuple[int, Problem], list[StoredInterval]] = {}
-    for row in db.query(_INTERVALS, {"plain": rows.to_json({rows.RANGE: True})}):
+    values = {"plain": rows.to_json({rows.RANGE: True}), "scopes": None if scopes is None else rows.to_json(scopes)}
+    for row in db.query(_INTERVALS, values):
         problem, ids = rows.problem(row), (row["gpu_id"], row["id"])
         taken = layers.setdefault((row["gpu_id"], replace(problem, m=0)), [])
         parts = [rows.interval(row)]

@@ -7,6 +7,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.kernel import Variant
 from tuner._core.problem import Problem
 from tuner._core.ranges import Range, RangeResult, Sample
+from tuner._core.results import Status, Trial
 from tuner._store import rows
 from tuner._store.intervals import standing_intervals
 from tuner._store.reader import Reader, Scope, Selector, everything
@@ -88,6 +89,14 @@ class RangeReader(Reader):
         ]
         return RangeResult(*self._range_key(run_id), intervals, self._samples(run_id), run_id)
 
+    def failed_trials(self, run_id: int) -> list[Trial]:
+        """Returns the failures of a search, or of a range at all of its Ms."""
+        query = """
+        SELECT * FROM trials WHERE run_id IN (SELECT id FROM runs WHERE ? IN (id, search_id)) AND status NOT IN (?, ?)
+        ORDER BY id
+        """
+        return list(map(rows.trial, self._rows(query, run_id, Status.OK.value, Status.PRUNED.value)))
+
     def _is_selected(self, run_id: int, selects: Selector) -> bool:
         gpu, tuned = self._range_key(run_id)
         return selects(gpu, tuned.largest, tuned.first_m)
@@ -106,11 +115,7 @@ class RangeReader(Reader):
         return [_sample(row) for row in self._rows(_SAMPLES, run_id) if rows.variant(row) not in failed]
 
     def _failed(self, run_id: int) -> set[Variant]:
-        query = """
-        SELECT family, config, template_hash FROM trials JOIN runs ON runs.id = run_id
-        WHERE search_id = ? AND status NOT IN (?, ?, ?)
-        """
-        return set(map(rows.variant, self._rows(query, run_id, *HARMLESS)))
+        return {trial.variant for trial in self.failed_trials(run_id) if trial.status not in HARMLESS}
 
 
 def _sample(row: Row) -> Sample:

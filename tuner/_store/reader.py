@@ -16,7 +16,7 @@ from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Interval, Result, SearchSummary, Status, Trial
 from tuner._store import rows
-from tuner._store.intervals import standing_intervals
+from tuner._store.intervals import StoredInterval, standing_intervals
 from tuner._store.rows import HARMLESS, LISTED, Row
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
@@ -87,12 +87,9 @@ class Reader:
     def headlines(self, selects: Selector = everything) -> list[Headline]:
         """Returns the selected winners and standing intervals."""
         holders: dict[tuple[int, int], list[tuple[int, Interval | None]]] = {
-            (gpu_id, problem_id): [(finalist_id, None)]
-            for gpu_id, problem_id, finalist_id in self._db.execute(
-                "SELECT gpu_id, problem_id, finalist_id FROM winners"
-            )
+            ids: [(finalist_id, None)] for ids, finalist_id in self._winner_ids().items()
         }
-        for stored in standing_intervals(self._db):
+        for stored in self._intervals():
             holders.setdefault(stored.ids, []).append((stored.finalist_id, stored.interval))
         query = f"""
         SELECT finalists.id, family, digest, finalists.time_us, baselines.time_us, finished_at
@@ -231,6 +228,14 @@ class Reader:
         """Returns a search's trials, with those of the interrupted searches that this one carried on."""
         return [trial for run in self._with_resumed_runs(self._row("runs", run_id)) for trial in self.trials(run["id"])]
 
+    def _winner_ids(self) -> dict[tuple[int, int], int]:
+        """Returns each winning finalist, by the ids of its GPU and problem."""
+        found = self._db.execute("SELECT gpu_id, problem_id, finalist_id FROM winners")
+        return {(gpu_id, problem_id): finalist_id for gpu_id, problem_id, finalist_id in found}
+
+    def _intervals(self) -> list[StoredInterval]:
+        return standing_intervals(self._db)
+
     def _with_resumed_runs(self, search: Row) -> list[Row]:
         query = "SELECT * FROM runs WHERE gpu_id = ? AND problem_id = ? AND scope = ? AND id < ?"
         earlier = self._rows(query, search["gpu_id"], search["problem_id"], search["scope"], search["id"])
@@ -309,4 +314,6 @@ class Reader:
             row for row in self._finalists(search["id"]) if row["digest"] != best_digest and not row["disqualified"]
         ]
         runners_up = tuple(map(rows.finalist, others))
-        return SearchSummary(search["id"], dict(pruned.most_common()), dict(trials.most_common()), runners_up)
+        outsiders = self._rows(f"{_FINALISTS} WHERE run_id = ? AND NOT in_scope", search["id"])
+        counts = dict(pruned.most_common()), dict(trials.most_common())
+        return SearchSummary(search["id"], *counts, runners_up, next(map(rows.finalist, outsiders), None))

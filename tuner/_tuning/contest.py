@@ -13,15 +13,11 @@ from tuner._measure.bench import Bench, Setup
 from tuner._store.writer import Run
 from tuner._tuning.finals import Finals, final_protocol
 from tuner._tuning.journal import Journal
-from tuner._tuning.options import Options, Recipe, time_limit_s
+from tuner._tuning.options import Recipe
 from tuner._tuning.pipeline import nothing_survived
 from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Listener
-from tuner._tuning.search import Search
-
-
-def prepare(bench: Bench, problem: Problem, options: Options, call_us: float) -> Setup:
-    return bench.prepare(problem, options.protocol, options.time_limit_s or time_limit_s(call_us))
+from tuner._tuning.search import Search, prepare
 
 
 def make_run(
@@ -63,9 +59,9 @@ class Contest:
             picks = finals.best_picks(setup.picks)  # the GPU would be idle, for the first candidates are compiling
             search.run(bench, journal, listener, budget_s or options.search_s)
 
-        challengers = search.fastest(options.places.heats)
+        challengers = search.leaders(options.places.heats, bench, journal)
         if not challengers and not prior.previous:
-            raise nothing_survived(problem, search.trials)
+            raise nothing_survived(problem, search.trials, self._recipe)
         before_races()
         kernels = finals.best_kernels(challengers)
         standings, baseline = finals.final([*kernels, *filter(None, [prior.previous])], picks, prior.incumbent)

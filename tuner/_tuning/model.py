@@ -33,7 +33,7 @@ class Point(NamedTuple):
     @staticmethod
     def of(candidate: Candidate, problem: Problem) -> "Point":
         config = candidate.config
-        return Point(config.mapping(problem), vars(config), config.tiling, candidate.estimate_us)
+        return Point(config.mapping(problem), dict(config.knobs), config.tiling, candidate.estimate_us)
 
 
 class Model:
@@ -46,7 +46,7 @@ class Model:
         prior = np.log([point.estimate_us for point in points])
         self._lag = np.minimum(prior - prior.min(), 1.0)
         self._family = np.unique([point.family for point in points], return_inverse=True)[1]
-        names = sorted({name for point in points for name in point.knobs})
+        names = sorted({name for point in points for name in point.knobs}) or [""]
         coordinates = np.array([_coordinates([point.knobs.get(name, 0) for point in points]) for name in names])
         self._coordinates = coordinates.astype(np.float32)
         self._members = [np.flatnonzero(self._family == family) for family in range(self._family.max() + 1)]

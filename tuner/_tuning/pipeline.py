@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
 from tuner._core.errors import InputError, NoKernelError, TunerError, UnsupportedError
-from tuner._core.hardware import ceil_div
+from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
-from tuner._core.results import Status, Trial, describe_counts
+from tuner._core.results import Status, Trial, describe_counts, describe_failures
 from tuner._kernels.builder import Builder
+from tuner._kernels.families import FAMILIES
 from tuner._kernels.pruning import Candidate, Survey
+from tuner._tuning.options import Recipe
 
-_ERRORS_THAT_CONDEMN_A_TEMPLATE = 3
+# A template that fails to compile this often, and has never compiled, is broken.
+CONDEMNING_ERRORS = 3
 
 
 def lead(trials: int | None, cores: int) -> int:
@@ -21,20 +24,24 @@ def lead(trials: int | None, cores: int) -> int:
     return min(busy, max(4, trials // 3)) if trials else busy
 
 
-def require_candidates(found: Survey, problem: Problem, builder: Builder) -> None:
+def require_candidates(found: Survey, problem: Problem, gpu: Gpu, recipe: Recipe) -> None:
     if not found.candidates:
         raise UnsupportedError(
-            f"Every config for {problem} on {builder.target.gpu.arch} was pruned ({describe_counts(found.pruned)}). "
-            "Widen --space or --family, or raise --max-registers or --max-smem."
+            f"Every config for {problem} on {gpu.arch} was pruned ({describe_counts(found.pruned)}). "
+            f"Widen {recipe.own.path if recipe.own else '--space or --family'}, or raise --max-registers or --max-smem."
         )
 
 
-def nothing_survived(problem: Problem, trials: Sequence[Trial]) -> TunerError:
+def nothing_survived(problem: Problem, trials: Sequence[Trial], recipe: Recipe) -> TunerError:
     fates = Counter(trial.detail if trial.status is Status.PRUNED else trial.status.value for trial in trials)
     failures = [trial for trial in trials if trial.status.is_failure]
     start = f"No correct kernel was found for {problem} ({describe_counts(fates)})."
     if not failures:
-        return UnsupportedError(f"{start} Raise --max-registers or --max-smem, or widen --space.")
+        return UnsupportedError(
+            f"{start} Raise --max-registers or --max-smem, or widen {recipe.own.path if recipe.own else '--space'}."
+        )
+    if recipe.own:
+        return NoKernelError("\n".join([start, *describe_failures(failures)]))
     return NoKernelError(f"{start}\nThe last failure: {failures[-1].detail}. Check the templates, or raise --trials.")
 
 
@@ -49,6 +56,7 @@ class Pipeline:
         candidates: Sequence[Candidate],
         *,
         seed: int,
+        sampler: str,
         limit: int | None,
         ahead: int,
         known: Mapping[int, float | None] | None = None,
@@ -59,7 +67,7 @@ class Pipeline:
         from tuner._tuning.sampler import Study
 
         self._pool, self._builder, self._problem, self._candidates = pool, builder, problem, candidates
-        self._study = Study([Point.of(candidate, problem) for candidate in candidates], seed, known, proven)
+        self._study = Study([Point.of(candidate, problem) for candidate in candidates], seed, known, proven, sampler)
         self._left = self._study.remaining if limit is None else min(limit, self._study.remaining)
         self._ahead = ahead
         self._queue: deque[tuple[int, Future[Kernel | Trial]]] = deque()
@@ -95,12 +103,14 @@ class Pipeline:
             if family not in self._compiled and len(messages) >= errors:
                 raise InputError(
                     f"The template {family}.cu.j2 does not compile: {messages[0]}\nFix it, or leave out --templates."
+                    if family in FAMILIES
+                    else f"{family} does not compile.\n{messages[0]}"
                 )
 
     def _note(self, built: Kernel | Trial) -> None:
         if isinstance(built, Trial) and built.status is Status.COMPILE_ERROR:
             self._compile_errors.setdefault(built.variant.family, []).append(built.detail)
-            self.require_sound_templates(_ERRORS_THAT_CONDEMN_A_TEMPLATE)
+            self.require_sound_templates(CONDEMNING_ERRORS)
         else:
             self._compiled.add(built.variant.family)
 

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from tuner._core.errors import NoKernelError
 from tuner._core.kernel import Kernel, Knob, Variant
+from tuner._core.problem import Problem
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
-from tuner._kernels.families.config import Config, Reason
-from tuner._kernels.pruning import Survey, survey
-from tuner._measure.bench import Bench, Fault
+from tuner._kernels.families.config import Reason
+from tuner._kernels.pruning import AnyConfig, Survey, survey
+from tuner._measure.bench import Bench, Fault, Setup
 from tuner._tuning.journal import Journal
-from tuner._tuning.options import Recipe
+from tuner._tuning.neighbours import neighbours
+from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import Pipeline, lead, require_candidates
 from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Listener, Progress
@@ -31,6 +33,8 @@ _STALL_TRIALS = 40
 _STALL_BUDGET = 0.5
 _GAIN = 1.005
 _SHORT_LOOK = "short_look"
+# How many times slower than the roofline a first attempt at a kernel may well be.
+_OWN_SLOWNESS = 100
 
 
 class _Gain(NamedTuple):
@@ -39,6 +43,11 @@ class _Gain(NamedTuple):
     time_us: float
     trials: int
     used: float
+
+
+def prepare(bench: Bench, problem: Problem, options: Options, call_us: float) -> Setup:
+    limit_s = time_limit_s(call_us * (_OWN_SLOWNESS if options.kernel else 1))
+    return bench.prepare(problem, options.protocol, options.time_limit_s or limit_s)
 
 
 def failed_trial(kernel: Kernel, fault: Fault) -> Trial:
@@ -53,7 +62,7 @@ class Search:
         problem, builder, options = prior.problem, recipe.builder(prior.gpu), recipe.options
         self._problem, self._builder, self._options = problem, builder, options
         found = found or survey(recipe.space, problem, builder.target)
-        require_candidates(found, problem, builder)
+        require_candidates(found, problem, prior.gpu, recipe)
 
         everything = {(candidate.config.family, candidate.config.knobs): candidate for candidate in found.candidates}
 
@@ -86,6 +95,7 @@ class Search:
             problem,
             list(self._candidates.values()),
             seed=options.seed,
+            sampler=options.sampler_name,
             limit=options.trials and options.trials - self._count,
             ahead=lead(options.trials, core_count()),
             known={indices[_point(trial.variant)]: trial.time_us for trial in self.trials},
@@ -129,14 +139,41 @@ class Search:
             save()
         self._pipeline.require_sound_templates()
 
-    def fastest(self, count: int) -> Sequence[Kernel]:
+    def leaders(self, count: int, bench: Bench, journal: Journal) -> Sequence[Kernel]:
+        """Returns the fastest kernels. A table also runs a kernel at Ms near its own, so a user's is verified there."""
+        kernels = self._fastest(count)
+        while self._options.kernel and kernels:
+            if right := self._right_at_neighbours(list(kernels), bench, journal):
+                return right
+            kernels = self._fastest(count)
+        return kernels
+
+    def _right_at_neighbours(self, kernels: list[Kernel], bench: Bench, journal: Journal) -> list[Kernel]:
+        checks: dict[Problem, list[Kernel]] = {}
+        for kernel in kernels:
+            for problem in neighbours(kernel.plan, self._problem, self._builder.target.gpu):
+                checks.setdefault(problem, []).append(kernel)
+        for problem, own in checks.items():
+            prepare(bench, problem, self._options, self.estimate_us)
+            for kernel in filter(kernels.__contains__, own):
+                try:
+                    bench.screen(kernel)
+                except Fault as fault:
+                    failure = failed_trial(kernel, Fault(fault.status, f"at M={problem.m}, {fault.detail}"))
+                    journal.disqualify(kernel.digest, failure)
+                    self.trials = [failure if trial.variant == kernel.variant else trial for trial in self.trials]
+                    kernels.remove(kernel)
+        prepare(bench, self._problem, self._options, self.estimate_us)
+        return kernels
+
+    def _fastest(self, count: int) -> Sequence[Kernel]:
         """The kernels with the best screening times, rebuilt from the cache.
 
         Tilings differ in the power they draw, which a short window does not show, so none may fill the list.
         """
         seen: Counter[Hashable] = Counter()
-        leading: list[Config] = []
-        surplus: list[Config] = []
+        leading: list[AnyConfig] = []
+        surplus: list[AnyConfig] = []
         for trial in sorted(self._passed(), key=_time_us):
             config = self._candidates[_point(trial.variant)].config
             tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
@@ -157,7 +194,7 @@ class Search:
         return [trial for trial in self.trials if trial.status is Status.OK]
 
     def _progress(self, budget_used: float) -> Progress:
-        fraction = max(budget_used, self._count / (self._options.trials or len(self._candidates)))
+        fraction = max(budget_used, self._count / min(self._options.trials or math.inf, len(self._candidates)))
         failures = sum(trial.status.is_failure for trial in self.trials)
         return Progress(self._problem, "searching", min(1.0, fraction), len(self.trials), failures, self._best)
 

@@ -23,14 +23,17 @@ from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
 from tuner._store.ranges import RangeReader
 from tuner._store.reader import Reader
-from tuner._tuning.contest import Contest, make_run, prepare
+from tuner._tuning.contest import Contest, make_run
+from tuner._tuning.dry_run import dry_run
 from tuner._tuning.finals import Finals
 from tuner._tuning.journal import StoredJournal, StoredRangeJournal
-from tuner._tuning.options import Recipe
+from tuner._tuning.options import Options, Recipe
+from tuner._tuning.pipeline import CONDEMNING_ERRORS
 from tuner._tuning.prior import PriorResults, read_prior_results
 from tuner._tuning.progress import Listener, Progress
 from tuner._tuning.ranges.prior import read_range_prior
 from tuner._tuning.ranges.sweep import Sweep
+from tuner._tuning.search import prepare
 
 
 class Outcome(NamedTuple):
@@ -75,7 +78,15 @@ class Tuner:
             with connection.reading(self._database, missing_ok=True) as db:
                 if stored := Reader(db).answer(self.gpu, problem, self._recipe.scope):
                     return Outcome(stored, searched=False)
+        if self._recipe.own:
+            self._find_a_rival(problem)
         return Outcome(self.search(problem)[0], searched=True)
+
+    def _find_a_rival(self, problem: Problem) -> None:
+        """A user's kernel races the stored winner, so there must be one. One that cannot compile is refused first."""
+        dry_run(problem, self.gpu, self._recipe.with_trials(CONDEMNING_ERRORS), self._listener)
+        plain = Recipe(Options(protocol=self._recipe.options.protocol))
+        Tuner(self.gpu, self._bench, self._database, plain, self._listener).tune(problem)
 
     def search(
         self, problem: Problem, budget_s: float | None = None, upcoming: Problem | None = None

@@ -42,9 +42,9 @@ class Explanation(NamedTuple):
     evidence: Evidence | None
 
 
-def explain(db: Database, gpu: Gpu, problem: Problem) -> Explanation:
+def explain(db: Database, gpu: Gpu, problem: Problem, store: Reader | None = None) -> Explanation:
     """An M in a tuned range is explained by its interval, at the M where that was timed."""
-    result = Reader(db).winner_or_interval(gpu, problem)
+    result = (store or Reader(db)).winner_or_interval(gpu, problem)
     problem = result.problem if result else problem
     limits = None if why_unsupported(problem, gpu) else roofline(problem, gpu)
     return Explanation(gpu, problem, find_path(problem, gpu), limits, _evidence(db, result) if result else None)

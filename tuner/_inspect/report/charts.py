@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tuner._core.formats import SPARSE
+from tuner._core.kernel import Knob
 from tuner._core.problem import Problem
 from tuner._core.ranges import RangeResult
 from tuner._core.results import Result, Status, Trial
@@ -123,16 +124,18 @@ def rooflines(results: Sequence[Result]) -> Figure:
 
 
 def tiles(trials: Sequence[Trial], family: str) -> Figure:
-    best: dict[tuple[int, int], float] = {}
+    """The sides are a family's first two knobs, which for ours are `bm` and `bn`."""
+    best: dict[tuple[Knob, Knob], float] = {}
+    down = across = ""
     for trial in trials:
         if trial.time_us and trial.variant.family == family:
-            tile = int(trial.variant.config["bm"]), int(trial.variant.config["bn"])
-            best[tile] = min(trial.time_us, best.get(tile, math.inf))
-    heights, widths = sorted({bm for bm, _ in best}), sorted({bn for _, bn in best})
+            (down, height), (across, width), *_ = *trial.variant.knobs, ("", ""), ("", "")
+            best[height, width] = min(trial.time_us, best.get((height, width), math.inf))
+    heights, widths = (sorted({tile[side] for tile in best}, key=lambda x: (isinstance(x, str), x)) for side in (0, 1))
     heat = {
         "type": "heatmap",
-        "x": list(map(str, widths)),
-        "y": list(map(str, heights)),
+        "x": list(map(_text, widths)),
+        "y": list(map(_text, heights)),
         "z": [[best.get((bm, bn)) for bn in widths] for bm in heights],
         "texttemplate": "%{z:.3~r}",
         "hoverongaps": False,
@@ -141,7 +144,9 @@ def tiles(trials: Sequence[Trial], family: str) -> Figure:
         "colorbar": {"title": {"text": "us"}},
     }
     return _figure(
-        [heat], _axis(f"bn of {_text(family)}", "category", showgrid=False), _axis("bm", "category", showgrid=False)
+        [heat],
+        _axis(_text(f"{across} of {family}"), "category", showgrid=False),
+        _axis(_text(down), "category", showgrid=False),
     )
 
 

@@ -1,6 +1,7 @@
 """Compiles CUDA source to a cubin. NVRTC releases the GIL, so threads compile in parallel."""
 
 import functools
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _OLDEST = 12, 6
 _FIRST_WITH_A_CACHE = 12, 9
 # With cuda-bindings 12.9.1, a thread that calls while another is loading the library finds no functions.
 _LOADING = threading.Lock()
+_INCLUDE = re.compile(r"#[ \t]*include")
 
 
 class CompileError(Exception):
@@ -68,8 +70,18 @@ def _capabilities() -> list[int]:
     return list(nvrtc.nvrtcGetSupportedArchs()[1])
 
 
+@functools.cache
+def _header_folders() -> list[str]:
+    """CUDA 12 keeps part of `mma.h` among nvcc's headers."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))))
+
+
 def compile_source(source: str, options: Sequence[str], *, ptx: bool = False) -> Compiled:
     version()
+    # These differ from machine to machine, so they are no part of a kernel's own options.
+    options = [*options, *(f"--include-path={x}" for x in (_header_folders() if _INCLUDE.search(source) else ()))]
     status, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     if int(status):
         raise TunerError(f"NVRTC could not start a compilation: {status.name}.")

@@ -56,19 +56,26 @@ class Templates:
 
     def render(self, family: str, constants: Mapping[str, object]) -> str:
         name = f"{family}.cu.j2"
-        included: set[str] = set()
+        try:
+            return self.render_file(name, constants, set())
+        except InputError:
+            raise
+        except Exception as error:  # a template's expressions can raise anything
+            raise self._broken(name, error) from None
+
+    def render_file(self, name: str, constants: Mapping[str, object], included: set[str]) -> str:
+        """`included` has the headers of common/ that the source has already, and gains those that this brings."""
 
         def is_first_inclusion(header: str) -> bool:
             is_first = header not in included
             included.add(header)
             return is_first
 
-        try:
-            return self._environment.get_template(name).render(constants, is_first_inclusion=is_first_inclusion)
-        except InputError:
-            raise
-        except Exception as error:  # a template's expressions can raise anything
-            raise self._broken(name, error) from None
+        return self._environment.get_template(name).render(constants, is_first_inclusion=is_first_inclusion)
+
+    def references(self, text: str) -> list[str]:
+        """Returns the files that a template's text includes or imports."""
+        return list(filter(None, jinja2.meta.find_referenced_templates(self._environment.parse(text))))
 
     def _overriding_path(self, name: str) -> Path | None:
         """Returns the user's file for this template, under today's name or else under its former one."""
@@ -111,7 +118,7 @@ class Templates:
                 raise self._broken(f"{family}.cu.j2", jinja2.TemplateNotFound(name))
             sources[name] = text
             try:
-                waiting += filter(None, jinja2.meta.find_referenced_templates(self._environment.parse(sources[name])))
+                waiting += self.references(text)
             except jinja2.TemplateSyntaxError as error:
                 raise self._broken(name, error) from None
         return sources

@@ -8,6 +8,7 @@ from tuner._core.hardware import Target
 from tuner._core.kernel import Kernel, Variant, ideal_symbols
 from tuner._core.problem import Problem
 from tuner._kernels.families import config_of
+from tuner._kernels.families.cost import roofline_us
 from tuner._kernels.pruning import estimate_config_us
 
 _SHORTLIST = 6
@@ -51,6 +52,6 @@ class Pool:
         return [digest for digest in ranked if times[digest] <= _HOPELESS * times[ranked[0]]]
 
     def _estimate_us(self, kernel: Kernel, problem: Problem) -> float:
+        """A user's kernel has no estimate of its own."""
         config = config_of(kernel.variant)
-        assert config
-        return estimate_config_us(config, problem, self._target)
+        return estimate_config_us(config, problem, self._target) if config else roofline_us(problem, self._target.gpu)

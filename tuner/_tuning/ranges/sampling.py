@@ -16,7 +16,6 @@ from tuner._measure.race import race
 from tuner._measure.stopping import order_is_known
 from tuner._store.ranges import range_scope
 from tuner._store.writer import Run
-from tuner._tuning.contest import prepare
 from tuner._tuning.finals import contending_picks, judge
 from tuner._tuning.journal import RangeJournal
 from tuner._tuning.options import Recipe
@@ -25,7 +24,7 @@ from tuner._tuning.ranges.pool import Pool
 from tuner._tuning.ranges.prior import RangePrior
 from tuner._tuning.ranges.probing import leaders
 from tuner._tuning.ranges.steps import Steps
-from tuner._tuning.search import failed_trial
+from tuner._tuning.search import failed_trial, prepare
 
 # A kernel is raced if it screens this close to the best, or within the second if it leads at a neighbouring M.
 _CLOSE = 1.02

@@ -41,7 +41,8 @@ class Steps:
 
     def _work_at(self, variant: Variant, m: int) -> tuple[int, int]:
         config, problem = config_of(variant), self._tuned.at(m)
-        assert config
+        if config is None:  # the steps of a user's kernel are not known, so none is taken to be wide
+            return m, 0
         work = config.work(problem, self._gpu)
         turns = ceil_div(work.blocks, max(1, usable_sms(self._gpu, work.cluster)))
         return turns * work.steps, min(ceil_div(m, int(variant.config["bm"])), _COSTLY_ROWS + 1)

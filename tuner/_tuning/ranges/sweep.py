@@ -8,8 +8,7 @@ from concurrent.futures import Executor
 from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
 from tuner._kernels.builder import compile_threads
-from tuner._kernels.families import config_of
-from tuner._kernels.pruning import reject_config
+from tuner._kernels.pruning import can_run
 from tuner._measure.bench import Bench
 from tuner._tuning.journal import RangeJournal
 from tuner._tuning.options import Recipe
@@ -82,14 +81,10 @@ class Sweep:
 
     def _rebuild(self, variant: Variant) -> Kernel | None:
         """A config's code may depend a little on the M that it is built for, so this looks for the same code."""
-        config, builder = config_of(variant), self._builder
+        config, builder = self._recipe.config_of(variant), self._builder
         if config is None:
             return None
-        problems = [
-            problem
-            for problem in map(self._range.at, ladder.ends(self._range))
-            if not (config.reject_family(problem, builder.target.gpu) or reject_config(config, problem, builder.target))
-        ]
+        problems = [x for x in map(self._range.at, ladder.ends(self._range)) if can_run(config, x, builder.target)]
         same = (x for x in problems if builder.generate(config, x).fingerprint == variant.template_hash)
         built = builder.build(config, next(same, problems[0])) if problems else None
         return built if isinstance(built, Kernel) else None
@@ -99,13 +94,14 @@ class Sweep:
         # The first rung has no neighbour's kernels to fall back on, and is the M at which one sequence decodes.
         least = _TRIALS_PER_RUNG if problem.m == ladder.rungs(self._range)[0] else _LEAST_TRIALS_PER_RUNG
         search.run(self._bench, self._journal, lambda _: self._report(), budget_s, least)
+        leaders = search.leaders(_KEPT_PER_RUNG, self._bench, self._journal)
         self._pool.ban(trial.variant for trial in search.trials if trial.status.is_failure)
         times = {trial.variant: trial.time_us for trial in search.trials if trial.time_us}
-        for kernel in search.fastest(_KEPT_PER_RUNG):
+        for kernel in leaders:
             self._pool.add(kernel)
             self._pool.observe(kernel, problem, times[kernel.variant])
         if not self._pool.able(problem):
-            raise nothing_survived(problem, search.trials)
+            raise nothing_survived(problem, search.trials, self._recipe)
         self._sampling.race(problem, setup)
 
     def _probe_until(self, deadline: float) -> None:
