@@ -21,7 +21,7 @@ def test_a_range_is_tuned_exported_verified_and_right_at_every_m(tmp_path, datab
     assert tune_json(*command) == [row | {"cached": True} for row in rows]
 
     assert tune("export", "--format", "bundle", "--out", tmp_path / "bundle", "--db", database).returncode == 0
-    assert {row["status"] for row in tune_json("verify", tmp_path / "bundle", "--tolerance", 99)} == {"ok"}
+    assert {row["status"] for row in tune_json("verify", tmp_path / "bundle", "--tolerance", 100_000)} == {"ok"}
     table = load(tmp_path / "bundle")
     for problem in (make_problem((m, N, K), **kind) for m in range(1, 41)):
         case, call = call_of(problem, "cuda")

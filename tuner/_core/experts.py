@@ -13,7 +13,9 @@ _GATES = {"SiLU": "gated_silu", "SiLUActivation": "gated_silu", "GELUTanh": "gat
 
 def gate_of(module: Any) -> str | None:
     """Returns the activation that does just what the module does between its two products, if there is one."""
-    gate = getattr(getattr(module, "_apply_gate", None), "__name__", None)
+    # In PyTorch 2.11, Dynamo misreads the name of a bound method.
+    is_inherited = hasattr(type(module), "_apply_gate") and "_apply_gate" not in module.__dict__
+    gate = type(module)._apply_gate.__name__ if is_inherited else None
     is_usual = gate == "_default_apply_gate" and module.has_gate and module.is_concatenated
     return _GATES.get(type(module.act_fn).__name__) if is_usual else None
 
