@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.kernels.own.copies import copy_of
 from tests.support import edited_templates, is_running, small_space, sql, tune, wait_until
 from tests.tuning.cluster.cards import TIMES, Cards
 from tests.workloads.reading import read
@@ -118,6 +119,15 @@ def test_templates_travel_with_the_work(client, job, tmp_path):
     shutil.rmtree(tmp_path / "own")
     with pytest.raises(InputError, match=r"does not compile.*nonesuch"):
         tune_on_cluster(edited, client, print, Cards(tmp_path))
+
+
+def test_a_users_kernel_travels_with_the_work(client, tmp_path, database):
+    knobs = ("[16, 32, 64]", "16"), ("[16, 32, 64]", "16"), ("[1, 2, 4, 8]", "4\nraster = [1, 2]")
+    path = copy_of(tmp_path / "mine", *knobs, ("float sums[", "static_assert(raster);\n  float sums["))
+    job = Job(read(tmp_path, WORKLOAD).demands[:1], database, Recipe(Options(kernel=path)))
+    shutil.rmtree(path.parent)
+    (row,) = tune_on_cluster(job, client, print, Cards(tmp_path))
+    assert (row.result.best.variant.family, row.result.best.timing.time_us) == ("mine", 18)
 
 
 def test_workers_with_other_code_are_refused(client, job, tmp_path, monkeypatch):

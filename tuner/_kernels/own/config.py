@@ -1,5 +1,6 @@
 """One point in the space of a user's kernel."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 
 from tuner._core.hardware import HOPPER, MAX_THREADS, Gpu, Target, capability_of
 from tuner._core.kernel import Knob, Variant, ideal_symbols
-from tuner._core.plan import Plan, Symbols
+from tuner._core.plan import Plan
 from tuner._core.problem import Problem
 from tuner._kernels.families.config import Footprint, Reason
 from tuner._kernels.families.hopper import MAX_CLUSTER
@@ -57,13 +58,13 @@ class OwnConfig:
     def why_pruned(self, problem: Problem, target: Target) -> str | None:
         """Returns the name of the first constraint or limit that it breaks."""
         definition, values = self.definition, self._values(problem)
-        symbols = ideal_symbols(problem, target.gpu.sm_count)
-        sized = {**symbols, **values}
+        sized = {**ideal_symbols(problem, target.gpu.sm_count), **values}
         if broken := next((name for name, rule in definition.constraints.items() if not rule.number(sized)), None):
             return broken
         if unmet := next((rule for rule in definition.preconditions if not rule.number(sized)), None):
             return f"precondition {unmet.text}"
-        return _broken_limit(self.plan(problem, target.gpu), symbols, target)
+        names = definition.launch_names.union(*(rule.names for rule in definition.preconditions))
+        return _broken_limit(definition, tuple(pair for pair in values.items() if pair[0] in names), problem, target)
 
     def footprint(self, problem: Problem) -> Footprint:
         main, values = self.definition.main, self._values(problem)
@@ -108,7 +109,12 @@ class OwnConfig:
         yield from signature.checks(self.definition, self._values(problem), problem)
 
 
-def _broken_limit(plan: Plan, symbols: Symbols, target: Target) -> str | None:
+@functools.lru_cache(maxsize=4096)
+def _broken_limit(
+    definition: Definition, values: tuple[tuple[str, int | Word], ...], problem: Problem, target: Target
+) -> str | None:
+    """Making a plan is most of the cost of pruning, and many configs have the same."""
+    plan = plan_of(definition, dict(values), problem, target.gpu)
     for step in plan.steps:
         if min(step.block) < 1 or math.prod(step.block) > MAX_THREADS or step.block[2] > _MAX_BLOCK_DEPTH:
             return Reason.THREADS.value
@@ -117,4 +123,4 @@ def _broken_limit(plan: Plan, symbols: Symbols, target: Target) -> str | None:
         most_blocks = MAX_CLUSTER if target.gpu.capability >= capability_of(HOPPER) else 1
         if min(step.cluster) < 1 or math.prod(step.cluster) > most_blocks:
             return "cluster_size"
-    return "launch_size" if plan.unmet(symbols) else None
+    return "launch_size" if plan.unmet(ideal_symbols(problem, target.gpu.sm_count)) else None

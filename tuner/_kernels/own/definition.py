@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,6 +78,18 @@ class Definition:
     @property
     def main(self) -> Launch:
         return next(launch for launch in self.launches if launch.entry == MAIN_ENTRY)
+
+    @cached_property
+    def launch_names(self) -> frozenset[str]:
+        """The names that the launches, their tensor maps and the workspace use."""
+        formulas = [self.workspace_bytes]
+        for launch in self.launches:
+            formulas += [*launch.grid, *launch.block, *launch.cluster, launch.shared_bytes]
+            formulas += [argument.formula for argument in launch.arguments]
+        for tensor_map in self.tensor_maps.values():
+            formulas += [tensor_map.address, *tensor_map.shape, *tensor_map.stride_bytes, *tensor_map.box]
+            formulas.append(tensor_map.swizzle_bytes)
+        return frozenset().union(*(formula.names for formula in formulas))
 
     def why_unsuited(self, problem: Problem, gpu: Gpu | None = None) -> str | None:
         if problem.is_packed or problem.experts:

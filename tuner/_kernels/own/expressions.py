@@ -5,6 +5,7 @@ import operator
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from tuner._core.errors import InputError
@@ -72,7 +73,7 @@ class Formula:
             )
         return formula
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(_names(self.node))
 

@@ -226,14 +226,7 @@ def _launch(table: _Table, fixed: Sequence[str], maps: Collection[str]) -> Launc
 
 def _require_every_knob_used(definition: Definition) -> None:
     """A knob that changes nothing multiplies the search, and usually means a mistyped name in the source."""
-    formulas = [definition.workspace_bytes]
-    for launch in definition.launches:
-        formulas += [*launch.grid, *launch.block, *launch.cluster, launch.shared_bytes]
-        formulas += [argument.formula for argument in launch.arguments]
-    for tensor_map in definition.tensor_maps.values():
-        formulas += [tensor_map.address, *tensor_map.shape, *tensor_map.stride_bytes, *tensor_map.box]
-        formulas.append(tensor_map.swizzle_bytes)
-    used = definition.with_their_parts(mentioned_words(definition.files).union(*(x.names for x in formulas)))
+    used = definition.with_their_parts(mentioned_words(definition.files) | definition.launch_names)
     if unused := [name for name in definition.knobs if name not in used]:
         raise InputError(
             f"{definition.path}: neither {definition.template} nor the launch uses the knob {unused[0]}. "
