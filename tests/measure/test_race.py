@@ -62,9 +62,9 @@ def test_a_summary_keeps_the_spread_the_clock_and_every_throttle_reason():
 
 
 @pytest.mark.parametrize(
-    ("call_us", "sets", "calls"), [(200, 22, 22), (10, 64, 256), (2, 256, 512), (1e6, 1, 1), (2, 1, 512)]
+    ("call_us", "sets", "calls"), [(200, 22, 22), (10, 64, 256), (2, 256, 512), (1e6, 1, 1), (2, 1, 512), (35e3, 86, 2)]
 )
-def test_a_race_graph_makes_whole_laps_of_the_operand_sets(call_us, sets, calls):
+def test_a_race_graph_makes_whole_laps_of_the_operand_sets_unless_one_is_slow(call_us, sets, calls):
     assert race_calls(call_us, sets) == calls
 
 

@@ -46,7 +46,7 @@ def gemm(
       tune gemm --shape 64x2112x7168 --dtype e4m3 --scaling block
       tune gemm --shape 16x4096x4096 --weights int4 --group-size 128
       tune gemm --shape 512x1536x2048 --experts 128
-      tune gemm --shape 1024x1024x1024 --kernel mine/kernel.toml
+      tune gemm --shape 1024x1024x1024 --kernel k/kernel.toml
       tune gemm --shape 4096x4096x4096 --dry-run --arch sm_80
     """
     if not dry_run:

@@ -16,8 +16,8 @@ def new(folder: Path) -> None:
 
     \b
     Example:
-      tune new mine
-      tune gemm --shape 1024x1024x1024 --kernel mine/kernel.toml
+      tune new k
+      tune gemm --shape 1024x1024x1024 --kernel k/kernel.toml
     """
     from tuner._cli import printing
     from tuner._kernels.own.reading import FILE_NAME, STARTER

@@ -21,6 +21,8 @@ _SCREEN_REPLAYS = 3
 _SLOW_US = 10_000
 _RACE_US = 2000
 _MAX_RACE_CALLS = 512
+# Reading every operand set takes a hundredth of this, so a kernel with a longer lap hardly gains from a warm L2.
+_LONGEST_LAP_US = 50_000
 # A lone call's time includes its launch, and catches the clock anywhere in a swing of up to a quarter.
 _LAUNCH_US = 100
 _HOPELESS = 1.5
@@ -50,7 +52,9 @@ def screening_calls(call_us: float, set_bytes: int) -> int:
 
 
 def race_calls(call_us: float, sets: int) -> int:
-    """Whole laps of the operand sets, so that none comes round early when the graph repeats."""
+    """Whole laps of the operand sets, so that none comes round early when the graph repeats, unless that is slow."""
+    if call_us * sets > _LONGEST_LAP_US:
+        return math.ceil(_LONGEST_LAP_US / call_us)
     return sets * max(1, min(_MAX_RACE_CALLS // sets, math.ceil(_RACE_US / (call_us * sets))))
 
 

@@ -91,9 +91,7 @@ class Sweep:
 
     def _search(self, problem: Problem, search: Search, budget_s: float) -> None:
         setup = self._sampling.begin(problem)
-        # The first rung has no neighbour's kernels to fall back on, and is the M at which one sequence decodes.
-        least = _TRIALS_PER_RUNG if problem.m == ladder.rungs(self._range)[0] else _LEAST_TRIALS_PER_RUNG
-        search.run(self._bench, self._journal, lambda _: self._report(), budget_s, least)
+        search.run(self._bench, self._journal, lambda _: self._report(), budget_s, _LEAST_TRIALS_PER_RUNG)
         leaders = search.leaders(_KEPT_PER_RUNG, self._bench, self._journal)
         self._pool.ban(trial.variant for trial in search.trials if trial.status.is_failure)
         times = {trial.variant: trial.time_us for trial in search.trials if trial.time_us}
