@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
     def of(plan: Plan, problem: Problem, sm_count: int) -> "Tiling":
         """Experts' tiles depend on the routing, so their work is taken to be in proportion to M."""
         for step in () if problem.experts else plan.steps:
-            for rows, columns in (*_tile_sizes(step.grid[0]), *_tile_sizes_by_side(step)):
+            for rows, columns in itertools.chain(_tile_sizes(step.grid[0]), _tile_sizes_by_side(step)):
                 at_once = max(1, sm_count // math.prod(step.cluster))
                 return Tiling(rows, problem.batch * ceil_div(problem.n, columns), at_once)
         return Tiling(1, 1, 1)

@@ -22,7 +22,7 @@ def write_studies(logs: Sequence[TrialLog], out: Path) -> int:
     studies = list(_studies(logs))
     with draft_of(out) as draft:
         draft.touch()
-        # A draft need not survive a power cut, and waiting for the disk at each trial is most of the time.
+        # A URL could not spell every path. Optuna commits each trial, and a draft need not wait for the disk.
         connection = sqlite3.connect(draft, check_same_thread=False)
         connection.execute("PRAGMA synchronous = OFF")
         storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: connection})

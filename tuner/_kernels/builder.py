@@ -20,7 +20,7 @@ from tuner._kernels.generated import Generated
 from tuner._kernels.own.config import OwnConfig
 from tuner._kernels.pruning import AnyConfig, reject_compiled
 
-# How ptxas refuses more than 48 KiB of static shared memory.
+# How ptxas refuses more static shared memory than the architecture allows.
 _TOO_MUCH_SHARED = "uses too much shared data"
 
 
