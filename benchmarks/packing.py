@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from tuner.runtime import compress, pack, pack_gptq
+from tuner.runtime import compress, pack, pack_gptq, pack_lossless
 
 _N, _K = 28672, 4096
 
@@ -47,6 +47,7 @@ def main() -> None:
         "int4, from GPTQ": partial(pack_gptq, *gptq),
         "e4m3": partial(pack, integers(0, 100, _N, _K, dtype=torch.uint8).view(torch.float8_e4m3fn), scales),
         "2:4": partial(compress, sparse),
+        "bf12": partial(pack_lossless, torch.randn(_N, _K, dtype=torch.bfloat16)),
     }
     print("| Weight | Seconds | MB |\n|---|---|---|")
     for name, packer in packers.items():

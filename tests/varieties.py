@@ -42,6 +42,8 @@ SERVING = {
     "mxfp4 fp16": {"dtype": "fp16", "weights": "mxfp4", "epilogue": "bias+gated_silu"},
     "nvfp4": {"weights": "nvfp4", "epilogue": "gated_silu"},
     "nvfp4 fp16": {"dtype": "fp16", "weights": "nvfp4"},
+    "bf12": {"weights": "bf12"},
+    "bf12 gated": {"weights": "bf12", "epilogue": "bias+gated_silu", "out_dtype": "fp32"},
     "sparse": {"weights": "2:4"},
     "sparse gated": {"dtype": "fp16", "weights": "2:4", "epilogue": "bias+gated_silu"},
     "experts": {"experts": 5},
@@ -54,6 +56,8 @@ SERVING = {
     "experts int8": {"dtype": "fp16", "experts": 3, "weights": "int8", "group_size": 32, "zero_points": True},
     "experts mxfp4": {"experts": 4, "weights": "mxfp4", "epilogue": "bias"},
     "experts nvfp4": {"experts": 6, "weights": "nvfp4"},
+    "experts bf12": {"experts": 5, "weights": "bf12"},
+    "experts bf12 gated": {"experts": 3, "weights": "bf12", "epilogue": "bias+gated_silu"},
 }
 EVERY_KIND = VARIETIES | SERVING
 

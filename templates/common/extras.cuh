@@ -12,7 +12,7 @@ struct Extras {
 //% endfor
 };
 
-//% if fused or batched
+//% if takes_extras
 #define EXTRA_PARAMETERS /*% for name, type in members %*/, {{ type }} {{ name }}/*% endfor %*/
 #define EXTRAS Extras{ {{- members | map("first") | join(", ") -}} }
 //% else

@@ -81,3 +81,14 @@ def test_a_range_of_tokens_gives_each_layer_a_range_in_a_model_or_a_list():
     for tokens, cause in (("64..1", "empty"), ("1..4,096", "not a list of ranges")):
         done = tune("workload", "benchmarks/llama-8b.json", "--tokens", tokens, "--list")
         assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_lossless_lists_as_bf12_what_a_kernel_takes_and_refuses_a_file_with_none(tmp_path):
+    file = tmp_path / "shapes.csv"
+    file.write_text(
+        "m,n,k,dtype,layout,experts\n1,8,64,bf16,nt,0\n1,8,48,bf16,nt,0\n1,8,64,bf16,nn,0\n9,8,64,bf16,nn,4\n"
+    )
+    listed = tune_json("workload", file, "--lossless", "--list")
+    assert [f"{row['weights']} {row['layout']}" for row in listed] == ["bf12 nt", "dense nt", "dense nn", "bf12 nt"]
+    done = tune("workload", file, "--lossless", "--dtype", "fp16", "--list")
+    assert (done.returncode, "Leave out --lossless" in done.stderr) == (2, True)

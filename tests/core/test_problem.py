@@ -133,7 +133,7 @@ def test_what_no_kernel_does_is_refused_with_the_nearest_thing_that_works(change
     [
         ({"layout": "nn"}, "the layout nt"),
         ({"batch": 4}, "with no batch"),
-        ({"experts": 4, "dtype": "fp8"}, "Packed experts are quantised, with 16-bit activations"),
+        ({"experts": 4, "dtype": "fp8"}, "Packed experts are quantised or bf12, with 16-bit activations"),
         ({"weights": "mxfp4", "group_size": 128}, "mxfp4 has groups of 32"),
         ({"weights": "fp8", "zero_points": True}, "for integer weights"),
         ({"dtype": "fp8", "scaling": "block"}, "Use tensor or row scaling"),

@@ -127,6 +127,7 @@ def each_protocol(gpu):
             Wgmma(24, 64, 64, 2, cluster_n=2, swap=1),
         ],
         varied("int4 by int8", (8, 40, 384)): [Skinny(8, 40, 128, 2)],
+        varied("bf12", (8, 40, 384)): [Skinny(8, 40, 64, 2, split=2), Wgmma(8, 64, 64, 2, swap=1)],
         varied("sparse", (8, 40, 192)): [Skinny(8, 40, 64, 2)],
         varied("experts", (24, 32, 96)): [Wgmma(128, 32, 32, 2)],
         varied("fp32", (24, 40, 30)): [Simt(32, 32, 8, 4, 4)],

@@ -22,14 +22,43 @@ class Packed:
 
     def __init__(self, problem, rng):
         problem, self.factors = replace(problem, n=problem.n * (problem.experts or 1)), np.float32([])
-        make = {"2:4": self._sparse, "mxfp4": self._fp4, "nvfp4": self._fp4}.get(problem.weights, self._quantised)
-        rows, lines = make(problem, rng)
-        dtype = ["bf16", "fp16", "e4m3", "", "int8"].index(problem.dtype)
-        weights = ["", "int4", "int8", "e4m3", "2:4", "mxfp4", "nvfp4"].index(problem.weights)
+        dtype, corrections = ["bf16", "fp16", "e4m3", "", "int8"].index(problem.dtype), []
+        weights = ["", "int4", "int8", "e4m3", "2:4", "mxfp4", "nvfp4", "bf12"].index(problem.weights)
+        if problem.weights == "bf12":
+            rows, side, corrections = self._bf12(problem, rng)
+        else:
+            make = {"2:4": self._sparse, "mxfp4": self._fp4, "nvfp4": self._fp4}.get(problem.weights, self._quantised)
+            rows, lines = make(problem, rng)
+            side = np.pad(lines.astype("<u2").T, ((0, 0), (0, -problem.n % 8)))
         fields = 1 + (weights > 4), problem.n, problem.k, dtype, weights, problem.group_size, problem.zero_points
-        header = (b"GEMMPACK" + struct.pack("<7I", *fields)).ljust(256, b"\0")
-        side = np.pad(lines.astype("<u2").T, ((0, 0), (0, -problem.n % 8)))
-        self.data = np.frombuffer(header + rows.tobytes() + side.tobytes() + self.factors.tobytes(), np.uint8).copy()
+        header = (b"GEMMPACK" + struct.pack("<8I", *fields, len(corrections))).ljust(256, b"\0")
+        parts = rows, side, self.factors, np.array(corrections, "<u4")
+        self.data = np.frombuffer(header + b"".join(part.tobytes() for part in parts), np.uint8).copy()
+
+    def _bf12(self, problem, rng):
+        """Every third row is tiny but for its corrections, which therefore decide its sums."""
+        n, k, none = problem.n, problem.k, 2**32 - 1
+        is_tiny = (np.arange(n) % 3 == 1)[:, None] & (rng.random((n, k)) > 0.03)
+        bits = encode(rng.normal(0, make_data(problem).deviation, (n, k)) * np.where(is_tiny, 2.0**-12, 1), "bf16")
+        self.dense = decode(bits, "bf16")
+
+        def fits(shift):
+            return (abs(self.dense) < 2.0 ** (shift - 111)) & (self.dense * 2.0 ** (133 - shift) % 1 == 0)
+
+        shifts = 80 + np.argmax([fits(shift).sum(1) for shift in range(80, 128)], 0)
+        fit = fits(shifts[:, None])
+        codes = encode(np.where(fit, self.dense / 2.0 ** shifts[:, None], 0), "bf16").astype("<u4")
+        words = np.zeros((n, k // 32, 3, 4), "<u4")
+        for lane in range(4):
+            pairs = [codes[:, 8 * i + 2 * lane :: 32] | codes[:, 8 * i + 2 * lane + 1 :: 32] << 16 for i in range(4)]
+            for piece, turn in enumerate((4, 8, 12)):
+                words[:, :, piece, lane] = pairs[piece] | (pairs[3] >> turn | pairs[3] << 32 - turn) & 0x78007800
+        records, corrections = [], []
+        for row in range(n):
+            ks = [*np.flatnonzero(~fit[row]), none]
+            records.append(((127 + shifts[row]) * 0x800080, ks[0], 2 * (n - row) + len(corrections), 0))
+            corrections += [(bits[row, own], following) for own, following in itertools.pairwise(ks)]
+        return words, np.array(records, "<u4"), corrections
 
     def _sparse(self, problem, rng):
         n, k = problem.n, problem.k

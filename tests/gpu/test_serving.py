@@ -18,7 +18,7 @@ from tuner._core.entry import Entry
 from tuner._core.hardware import HOPPER
 from tuner._kernels.families import Mma, Qgemv, Skinny, Wgmma
 from tuner._workloads.importer import read_workload
-from tuner.runtime import load, pack
+from tuner.runtime import load, pack, pack_lossless
 
 torch = pytest.importorskip("torch")
 from tests.gemm_calls import assert_right, call_of  # noqa: E402
@@ -89,6 +89,24 @@ def test_one_weight_serves_every_m_and_every_mapping_widens_it_exactly(tmp_path,
     assert table.misses == {}
 
 
+def test_a_bf12_kernel_multiplies_by_every_bit_that_was_packed(tmp_path, gpu):
+    """An identity for A gives back the weight, which has every normal bf16 in it."""
+    mappings = {8: Skinny(8, 40, split=3), 16: Skinny(16, 64, 256, 2, teams=2), 128: Wgmma(128, 256, swap=1)}
+    problems = {varied("bf12", (m, 2032, 1024)): config for m, config in mappings.items()}
+    table = load(bundle_of(tmp_path / "bundle", gpu, problems))
+    dense, magnitudes = torch.randn(2032, 1024).bfloat16(), torch.arange(0x80, 0x7F80)
+    dense.view(torch.int16).view(-1)[::32] = torch.cat([magnitudes, magnitudes - 0x8000])
+    weight, identity = pack_lossless(dense.cuda()), torch.eye(1024).to("cuda", torch.bfloat16)
+    for m in mappings:
+        assert torch.equal(torch.cat([table.linear(rows, weight) for rows in identity.split(m)]).cpu(), dense.t())
+    dense = torch.ones(2032, 1024).bfloat16()
+    dense[0, 5], dense[1, 1023], dense[2, 0], dense[2, 700] = torch.inf, torch.nan, torch.inf, -torch.inf
+    for m in mappings:
+        result = table.linear(torch.ones_like(identity[:m]), pack_lossless(dense.cuda()))
+        assert str(result[-1, :4].tolist()) == "[inf, nan, nan, 1024.0]"
+    assert table.misses == {}
+
+
 @pytest.mark.parametrize("name", [name for name, kind in SERVING.items() if "experts" in kind])
 def test_a_graph_follows_the_sizes_however_skewed_they_become(tmp_path, gpu, name):
     problem = varied(name, (1500, 272, 256))
@@ -124,7 +142,7 @@ def test_a_graph_follows_the_sizes_however_skewed_they_become(tmp_path, gpu, nam
         assert table.misses == {}
 
 
-@pytest.mark.parametrize("name", ["int4", "mxfp4", "sparse", "experts"])
+@pytest.mark.parametrize("name", ["int4", "mxfp4", "bf12", "sparse", "experts"])
 def test_the_c_header_runs_them(gpu, tmp_path, name):
     problem = varied(name, SHAPE)
     bundle, (case, call) = (
@@ -138,7 +156,7 @@ def test_the_c_header_runs_them(gpu, tmp_path, name):
     last = (problem.experts, call["expert_rows"].data_ptr()) if problem.experts else (len(b), 0)
     numbers = (ctypes.c_int64 * 8)(*SHAPE, *(x.data_ptr() for x in (call["a"], b, result)), *last)
     torch.cuda.synchronize()
-    assert ctypes.CDLL(str(library)).serving(numbers, None if problem.experts else bytes(b[:36].tolist())) == 0
+    assert ctypes.CDLL(str(library)).serving(numbers, None if problem.experts else bytes(b[:40].tolist())) == 0
     assert_right(result, problem, case, call)
 
 
@@ -150,8 +168,10 @@ MISTAKES = {
     "the first of two groups' scales": ("mxfp4", "common/weights/e2m1.cuh", "k % SPAN / PIECE_K + i", "0"),
     "no row's factor": ("nvfp4", "common/epilogue/epilogue.cuh", "sum *= extras.b_scale[min(n, N - 1)];", ""),
     "the first expert's codes": ("experts int4", TILE, '"expert" if experts else 0', "0"),
+    "no corrections": ("bf12", "common/weights/bf12.cuh", "row.correct(pairs, table, k + offset);", ""),
+    "the first expert's records": ("experts bf12", "common/epilogue/epilogue.cuh", "{{ each }}", "0"),
     "the usual positions": ("sparse", "common/weights/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
-    "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", '"scales" }}', "0 }}"),
+    "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", "{{ each }}", "0"),
     "the first expert's bias": ("experts gated", "common/epilogue/epilogue.cuh", "expert * N;", "0;"),
 }
 

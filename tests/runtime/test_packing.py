@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.varieties import SERVING, varied
-from tuner.runtime import PackedWeight, compress, pack, pack_fp4, pack_gptq
+from tuner.runtime import PackedWeight, compress, pack, pack_fp4, pack_gptq, pack_lossless
 
 torch = pytest.importorskip("torch")
 from tests.gpu.numpy_weights import Packed, nearest  # noqa: E402
@@ -25,6 +25,8 @@ def test_the_bytes_are_those_that_the_docs_describe_and_unpack_to_the_same_weigh
     made = Packed(problem, np.random.default_rng(1))
     if problem.weights == "2:4":
         weight = compress(torch.tensor(made.dense).to(TORCH_DTYPES[problem.dtype]))
+    elif problem.is_bf12:
+        weight = pack_lossless(torch.tensor(made.dense).bfloat16())
     elif problem.is_fp4:
         codes, scales = torch.tensor(made.codes[:, ::2] + 16 * made.codes[:, 1::2]).byte(), torch.tensor(made.scales)
         parts = (scales.view(torch.float8_e4m3fn), made.factors) if problem.weights == "nvfp4" else (scales,)

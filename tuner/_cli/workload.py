@@ -67,6 +67,7 @@ def _devices(text: str) -> list[int]:
 )
 @click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate, up and each expert apart.")
 @click.option("--dtype", metavar="TYPE", help="Use this type in place of the file's.")
+@click.option("--lossless", is_flag=True, help="Tune bf16 weights as bf12, for table.patch(model, lossless=True).")
 @click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
 @click.option("--list", "list_only", is_flag=True, help="Show the problems and stop. It needs no GPU.")
 @search_options("Wall time for the whole workload, races included. Default: 7s of a GPU for each problem.")
@@ -81,6 +82,7 @@ def workload(
     framework: str | None,
     unfused: bool,
     dtype: str | None,
+    lossless: bool,
     bucket: bool,
     list_only: bool,
     budget_s: float | None,
@@ -123,7 +125,9 @@ def workload(
     if given or tp or unfused or framework:
         fused = not unfused and framework != "transformers"
         deployment = Deployment(counts or Deployment().tokens, tp or 1, fused, list(dict.fromkeys(spans)), framework)
-    found = read_workload(file, deployment, dtype=dtype, bucket=bucket)
+    found = read_workload(file, deployment, dtype=dtype, bucket=bucket, lossless=lossless)
+    if lossless and not any(demand.problem.is_bf12 for demand in found.demands):
+        raise InputError("No layer is dense bf16 with a K that 32 divides. Leave out --lossless, or add --dtype bf16.")
     if list_only:
         workload_views.print_list(found, as_json)
         return

@@ -9,7 +9,7 @@ from typing import NamedTuple
 class Argument(NamedTuple):
     # Its type as a kernel's parameter. A pointer's value is an address, and a float's is its fp32 bits.
     kernel_type: str
-    # Whether it is in the `Extras` that every fused or batched kernel takes. Otherwise a family passes it itself.
+    # Whether it is in the `Extras` that all but a plain product's kernels take. Otherwise a family passes it itself.
     in_extras: bool = True
 
     @property

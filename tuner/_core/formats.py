@@ -64,9 +64,9 @@ SCALE_BLOCK = 128
 # The two characters say whether A and B are stored transposed.
 LAYOUTS = {"nt": 0, "nn": 1, "tn": 2, "tt": 3}
 
-DENSE, SPARSE = "dense", "2:4"
+DENSE, SPARSE, BF12 = "dense", "2:4", "bf12"
 WEIGHTS = {
-    DENSE: WeightFormat(0, "DENSE", activation_dtypes=OPERAND_DTYPES, other_spellings=("none",)),
+    DENSE: WeightFormat(0, "DENSE", activation_dtypes=OPERAND_DTYPES, other_spellings=("none",), version=2),
     "int4": WeightFormat(
         1,
         "INT4",
@@ -90,6 +90,7 @@ WEIGHTS = {
         scale_fraction_bits=3,
         has_row_factors=True,
     ),
+    BF12: WeightFormat(7, "BF12", code_bits=12, activation_dtypes=("bf16",), version=2),
 }
 QUANTISED = tuple(name for name, row in WEIGHTS.items() if row.is_quantised)
 GROUP_SIZES = (128, 64, 32)

@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 
 from tuner._core.errors import InputError
-from tuner._core.formats import DENSE, DTYPES, SPARSE, WEIGHTS
+from tuner._core.formats import BF12, DENSE, DTYPES, ELEMENT_BYTES, SPARSE, WEIGHTS
 
 VERSION = max(row.version for row in WEIGHTS.values())
 MAGIC = b"GEMMPACK"
@@ -21,10 +21,16 @@ BF16_SCALES = 2.0**-64, 2.0**24
 # The bits of a word that hold each of its 4-bit floats: the fraction, the exponent's two and the sign. These are the
 # first of each register's two. The second lies 16 bits further round.
 FP4_BITS = (6, 7, 8, 15), (9, 10, 11, 18), (12, 13, 14, 21), (4, 0, 1, 3)
+# Three pieces of bf12 codes cover this much of K. A row has one record, and a correction for each value that no code
+# can hold.
+BF12_SPAN, RECORD_BYTES, CORRECTION_BYTES = 32, 16, 8
+# Trained weights, and normal ones, have a correction for about one value in this many. Kernels are tuned on that.
+USUAL_VALUES_PER_CORRECTION = 10_000
 
 _DTYPES = {name: row.number for name, row in DTYPES.items()}
-_WEIGHTS = {name: row.number for name, row in WEIGHTS.items() if name != DENSE}
-_HEADER = struct.Struct("<8s7I")
+_WEIGHTS = {name: row.number for name, row in WEIGHTS.items()}
+_SPANS = {DENSE: 1, SPARSE: SPARSE_SPAN, BF12: BF12_SPAN}
+_HEADER = struct.Struct("<8s8I")
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class Packing:
 
     `dtype` is the activations'. A group has a line of scales and perhaps one of zero points. A 2:4 weight's codes are
     the values that it keeps, and its lines say where those belong. With 4-bit floats a word has the scales of two
-    groups, and the table may be followed by each row's factor.
+    groups, and the table may be followed by each row's factor. A bf12 weight's table is a record for each row, and is
+    followed by its `corrections`. A weight that stayed dense has its values for codes, and no table.
     """
 
     n: int
@@ -42,10 +49,11 @@ class Packing:
     weights: str
     group_size: int
     zero_points: bool
+    corrections: int = 0
 
     @property
     def code_bits(self) -> int:
-        return WEIGHTS[self.weights].code_bits
+        return WEIGHTS[self.weights].code_bits or 8 * ELEMENT_BYTES[self.dtype]
 
     @property
     def is_fp4(self) -> bool:
@@ -53,12 +61,12 @@ class Packing:
 
     @property
     def span(self) -> int:
-        """The K that a line of the side table covers."""
-        return SPARSE_SPAN if self.weights == SPARSE else self.group_size * (1 + self.is_fp4)
+        """What must divide K. Where the side table has lines, it is the K that one covers."""
+        return _SPANS.get(self.weights) or self.group_size * (1 + self.is_fp4)
 
     @property
     def lines_per_span(self) -> int:
-        return 1 + self.zero_points
+        return 0 if self.weights in (DENSE, BF12) else 1 + self.zero_points
 
     @property
     def scale_dtype(self) -> str:
@@ -79,15 +87,22 @@ class Packing:
     @property
     def factors_at(self) -> int:
         lines, pitch = self.side_shape
-        return self.side_at + 2 * lines * pitch
+        return self.side_at + (RECORD_BYTES * self.n if self.weights == BF12 else 2 * lines * pitch)
 
     @property
-    def size_bytes(self) -> int:
+    def corrections_at(self) -> int:
         return self.factors_at + 4 * self.n * WEIGHTS[self.weights].has_row_factors
 
     @property
+    def size_bytes(self) -> int:
+        return self.corrections_at + CORRECTION_BYTES * self.corrections
+
+    @property
     def spelling(self) -> str:
-        """The packing as text, for a PyTorch op, whose arguments cannot be objects."""
+        """The packing as text, for a PyTorch op, whose arguments cannot be objects.
+
+        The count of corrections is left out, so that layers of one shape share a graph.
+        """
         return f"{self.n} {self.k} {self.dtype} {self.weights} {self.group_size} {self.zero_points:d}"
 
     @staticmethod
@@ -96,14 +111,14 @@ class Packing:
         return Packing(int(n), int(k), dtype, weights, int(group_size), zero_points == "1")
 
     def header(self) -> bytes:
-        kinds = _DTYPES[self.dtype], _WEIGHTS[self.weights], self.group_size, self.zero_points
+        kinds = _DTYPES[self.dtype], _WEIGHTS[self.weights], self.group_size, self.zero_points, self.corrections
         return _HEADER.pack(MAGIC, WEIGHTS[self.weights].version, self.n, self.k, *kinds).ljust(HEADER_BYTES, b"\0")
 
     @staticmethod
     def from_header(header: bytes) -> "Packing":
         if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
             raise InputError("These bytes are not a packed weight: they lack its header. Make one with pack.")
-        _, version, n, k, dtype, weights, group_size, zero_points = _HEADER.unpack_from(header)
+        _, version, n, k, dtype, weights, group_size, zero_points, corrections = _HEADER.unpack_from(header)
         if not 1 <= version <= VERSION:
             raise InputError(
                 f"This weight was packed in format version {version}, and this gemm-tuner reads up to {VERSION}. "
@@ -112,4 +127,4 @@ class Packing:
         dtypes, kinds = ({number: name for name, number in names.items()} for names in (_DTYPES, _WEIGHTS))
         if dtype not in dtypes or weights not in kinds or zero_points > 1:
             raise InputError("This packed weight's header is damaged. Pack the weight again.")
-        return Packing(n, k, dtypes[dtype], kinds[weights], group_size, bool(zero_points))
+        return Packing(n, k, dtypes[dtype], kinds[weights], group_size, bool(zero_points), corrections)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tuner._core.activations import activations_in, is_gated, parse_epilogue
 from tuner._core.errors import InputError
 from tuner._core.formats import (
+    BF12,
     DENSE,
     ELEMENT_BYTES,
     FAST,
@@ -20,7 +21,7 @@ from tuner._core.formats import (
     parse_weights,
     usual_group_size,
 )
-from tuner._core.packing import Packing
+from tuner._core.packing import USUAL_VALUES_PER_CORRECTION, Packing
 
 # Kernels index with 32-bit integers, and their last tile may hang over the edge.
 MAX_DIMENSION = 2**31 - 2**16
@@ -123,6 +124,11 @@ class Problem:
         return self.epilogue != "none" or self.scaling != "none" or self.out_dtype in FP8 or self.has_row_factors
 
     @property
+    def takes_extras(self) -> bool:
+        """Whether its kernels have the parameters of common/extras.cuh."""
+        return self.is_fused or self.batch > 1 or self.is_bf12
+
+    @property
     def promotes(self) -> bool:
         """Whether the tensor cores' short sums are added up outside them, in fp32."""
         return (self.dtype in FP8 and self.acc_dtype != FAST) or (self.is_quantised and self.element_bytes == 1)
@@ -136,6 +142,10 @@ class Problem:
         return self.weights in QUANTISED
 
     @property
+    def is_bf12(self) -> bool:
+        return self.weights == BF12
+
+    @property
     def is_fp4(self) -> bool:
         return self.is_quantised and WEIGHTS[self.weights].fp4_group_size > 0
 
@@ -145,9 +155,10 @@ class Problem:
 
     @property
     def packing(self) -> Packing:
-        """Experts' weights are packed as one, with the rows of each in turn."""
+        """Experts' weights are packed as one, with the rows of each in turn. It counts the usual corrections."""
         rows = self.n * (self.experts or 1)
-        return Packing(rows, self.k, self.dtype, self.weights, self.group_size, self.zero_points)
+        corrections = -(-rows * self.k // USUAL_VALUES_PER_CORRECTION) if self.is_bf12 else 0
+        return Packing(rows, self.k, self.dtype, self.weights, self.group_size, self.zero_points, corrections)
 
     @property
     def expert_rows(self) -> tuple[int, ...]:

@@ -72,8 +72,8 @@ def _experts(problem: Problem) -> Iterator[str]:
         yield f"There may be up to {MAX_EXPERTS:,} experts. Split them between calls."
     if problem.dtype not in ("bf16", "fp16", *FP8):
         yield f"Experts take bf16, fp16 or fp8, not {problem.dtype}. Make a call for each, or use one of those."
-    if problem.is_packed and not (problem.is_quantised and problem.element_bytes == 2):
-        yield "Packed experts are quantised, with 16-bit activations. Make a call for each, or use those."
+    if problem.is_packed and (problem.weights == SPARSE or problem.element_bytes != 2):
+        yield "Packed experts are quantised or bf12, with 16-bit activations. Make a call for each, or use those."
     if problem.is_packed and problem.n % SIDE_ROWS:
         yield f"Packed experts need {SIDE_ROWS} to divide N. Pad N to {problem.n + -problem.n % SIDE_ROWS}."
     if problem.is_packed and problem.packing.n > MAX_DIMENSION:
@@ -119,9 +119,10 @@ def _scales(problem: Problem) -> Iterator[str]:
 def _hardware(problem: Problem, gpu: Gpu | None) -> Iterator[str]:
     if gpu is None:
         return
-    if (problem.experts or problem.weights == SPARSE) and gpu.arch != HOPPER:
+    if (problem.experts or problem.weights == SPARSE or problem.is_bf12) and gpu.arch != HOPPER:
         remedy = "Make a call for each expert." if problem.experts else "Use dense or quantised weights."
-        yield f"The kernels for {'experts' if problem.experts else '2:4'} need sm_90, and this is {gpu.arch}. {remedy}"
+        what = "experts" if problem.experts else problem.weights
+        yield f"The kernels for {what} need sm_90, and this is {gpu.arch}. {remedy}"
     if problem.is_quantised and gpu.capability < TENSOR_CORE_CAPABILITY:
         yield f"Quantised weights need sm_{TENSOR_CORE_CAPABILITY} or later, and this is {gpu.arch}. Use dense ones."
     if problem.is_quantised and problem.promotes and problem.group_size != GROUP_SIZES[0] and gpu.arch != HOPPER:

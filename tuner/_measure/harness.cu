@@ -6,7 +6,7 @@ using u64 = unsigned long long;
 // harness.py declares the enums Type, Scaling and Weights and the macro FOR_EACH_FUNCTION from the tables, above this.
 static_assert(TYPE_COUNT == 8, "read, write and compare must handle the new type");
 static_assert(SCALING_COUNT == 4, "a_factor and b_factor must handle the new scaling");
-static_assert(WEIGHTS_COUNT == 7, "unpack must handle the new weight format");
+static_assert(WEIGHTS_COUNT == 8, "unpack must handle the new weight format");
 
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
@@ -67,12 +67,15 @@ __device__ void raise_to(float* largest, float value) {
   if (threadIdx.x % 32 == 0 && value > 0) atomicMax((int*)largest, __float_as_int(value));
 }
 
+// It never passes 5.8 deviations.
+__device__ float random_normal(u64 seed, u64 i, float deviation) {
+  const u64 bits = random_bits(seed, i);
+  const float radius = sqrtf(fabsf(2 * __logf(((bits >> 40) + 1) * 0x1p-24f)));
+  return deviation * radius * __cosf((bits & 0xFFFFFF) * 0x1p-24f * 6.2831853f);
+}
+
 extern "C" __global__ void fill_normal(void* data, u64 count, u64 seed, float deviation, int type) {
-  FOR_EACH(i, count) {
-    const u64 bits = random_bits(seed, i);
-    const float radius = sqrtf(fabsf(2 * __logf(((bits >> 40) + 1) * 0x1p-24f)));
-    write(data, i, type, deviation * radius * __cosf((bits & 0xFFFFFF) * 0x1p-24f * 6.2831853f));
-  }
+  FOR_EACH(i, count) write(data, i, type, random_normal(seed, i, deviation));
 }
 
 extern "C" __global__ void fill_scales(float* data, u64 count, u64 seed, float largest) {
@@ -105,6 +108,52 @@ extern "C" __global__ void fill_fp4_scales(u8* data, u64 count, u64 seed, float 
   FOR_EACH(i, count) {
     const int bits = __float_as_int(largest * (0.25f + 3 * (random_bits(seed, i) >> 40) * 0x1p-26f));
     data[i] = (bits >> 23 - fraction_bits) - (128 - (128 >> fraction_bits) << fraction_bits);
+  }
+}
+
+// Where a bit of element `k` of a bf12 row lies, counting bits from the row's start. `bit` is its place in a bf16.
+__device__ u64 bf12_place(unsigned k, unsigned bit) {
+  const unsigned pair = k / 8 % 4, at = k % 2 * 16 + bit, borrowed = (bit + 1) % 16 / 4;
+  const unsigned piece = pair < 3 ? pair : borrowed, within = pair < 3 ? at : (at + 28 - 4 * borrowed) % 32;
+  return (((u64)k / 32 * 3 + piece) * 4 + k / 2 % 4) * 32 + within;
+}
+
+// The codes of normal values, for `count` runs of 32 of K. A deviation of 2^-114 keeps their exponents to four bits.
+extern "C" __global__ void fill_bf12_codes(unsigned* data, u64 count, u64 seed) {
+  FOR_EACH(i, count) {
+    unsigned words[12] = {};
+#pragma unroll
+    for (unsigned k = 0; k < 32; ++k) {
+      u16 code;
+      write(&code, 0, BF16, random_normal(seed, 32 * i + k, 0x1p-114f));
+#pragma unroll
+      for (unsigned bit = 0; bit < 16; ++bit)
+        if (bit < 11 || bit == 15) words[bf12_place(k, bit) / 32] |= (code >> bit & 1u) << bf12_place(k, bit) % 32;
+    }
+    for (int word = 0; word < 12; ++word) data[12 * i + word] = words[word];
+  }
+}
+
+// The records of `count` rows, and their corrections: one in each of as many equal stretches of the weight. Scales
+// bring the codes to at most `deviation`. A correction is twice that or more, so that the loss of one shows.
+extern "C" __global__ void fill_bf12_table(unsigned* data, u64 count, u64 seed, u64 K, u64 corrections,
+                                           float deviation) {
+  const u64 stretch = count * K / corrections;
+  const auto position = [&](u64 i) { return i < corrections ? i * stretch + random_bits(seed, i) % stretch : ~0ull; };
+  FOR_EACH(n, count) {
+    const auto k_of = [&](u64 i) { return position(i) / K == n ? (unsigned)(position(i) % K) : ~0u; };
+    u64 i = n * K / stretch < corrections ? n * K / stretch : corrections;
+    i += position(i) < n * K;
+    const unsigned exponent = (__float_as_uint(deviation) >> 23) + 114 - random_bits(~seed, n) % 2;
+    unsigned* record = data + 4 * n;
+    record[0] = (exponent << 7) * 0x10001, record[1] = k_of(i), record[2] = 2 * (count - n) + i, record[3] = 0;
+    for (; k_of(i) != ~0u; ++i) {
+      unsigned* correction = data + 4 * count + 2 * i;
+      const float value = random_normal(~seed, count + i, deviation);
+      u16 bits;
+      write(&bits, 0, BF16, value + copysignf(2 * deviation, value));
+      correction[0] = bits, correction[1] = k_of(i + 1);
+    }
   }
 }
 
@@ -155,10 +204,23 @@ __device__ float unpack_fp4(const Case& p, const unsigned* row, const u16* side,
   return (code & 8 ? -scale : scale) * magnitudes[code % 8];
 }
 
+__device__ double unpack_bf12(const Case& p, u64 rows, u64 n, unsigned k) {
+  const unsigned *codes = (const unsigned*)p.b + 64, *row = codes + n * (p.K / 8 * 3);
+  const unsigned* record = codes + rows * (p.K / 8 * 3) + 4 * n;
+  const unsigned* correction = record + 2 * (u64)record[2];
+  for (unsigned at = record[1]; at <= k; at = correction[1], correction += 2)
+    if (at == k) return read(correction, 0, BF16);
+  u16 code = 0;
+  for (unsigned bit = 0; bit < 16; ++bit)
+    if (bit < 11 || bit == 15) code |= (row[bf12_place(k, bit) / 32] >> bf12_place(k, bit) % 32 & 1) << bit;
+  return (double)read(&code, 0, BF16) * read(record, 0, BF16);
+}
+
 // B[k, n] of a packed weight, as docs/serving.md defines it. `n` counts through the rows of every expert.
 __device__ double unpack(const Case& p, u64 n, unsigned k) {
   const int bits = p.weights == WEIGHTS_INT4 || p.weights == WEIGHTS_MXFP4 || p.weights == WEIGHTS_NVFP4 ? 4 : 8;
   const u64 rows = p.N * (p.experts ? p.experts : 1), pitch = (rows + 7) / 8 * 8;
+  if (p.weights == WEIGHTS_BF12) return unpack_bf12(p, rows, n, k);
   const u8 *codes = (const u8*)p.b + 256, *row = codes + n * (p.K * bits / 8);
   const u16 *table = (const u16*)(codes + rows * (p.K * bits / 8)), *side = table + n;
   if (p.weights == WEIGHTS_MXFP4) return unpack_fp4(p, (const unsigned*)row, side, pitch, k);

@@ -83,7 +83,7 @@ class Harness:
     def __init__(self, cubin: bytes, gpu: Gpu, stream: context.Stream) -> None:
         module = Module(cubin)
         fills = "fill_normal", "fill_scales", "fill_bytes", "fill_side", "fill_fp4_scales"
-        names = *fills, "checksum", "reference", "compare"
+        names = *fills, "fill_bf12_codes", "fill_bf12_table", "checksum", "reference", "compare"
         self._functions = {name: module.function(name) for name in names}
         self._stream = stream
         self._max_blocks = 8 * gpu.sm_count
@@ -103,6 +103,8 @@ class Harness:
             self._fill("fill_scales", address, size_bytes // 4, seed, largest)
         elif name == "expert_rows":
             self._stream.write(address, _int32s(problem.expert_rows))
+        elif name == "b" and problem.is_bf12:
+            self._fill_bf12(problem, address, seed)
         elif name == "b" and problem.is_packed:
             self._fill_packed(problem, address, seed)
         else:
@@ -151,6 +153,12 @@ class Harness:
         self._fill(
             "fill_side", address + packing.side_at, lines * pitch, seed + 2**32, c_uint64(pitch), largest, *style
         )
+
+    def _fill_bf12(self, problem: Problem, address: int, seed: int) -> None:
+        packing = problem.packing
+        self._fill("fill_bf12_codes", address + HEADER_BYTES, packing.n * packing.k // packing.span, seed)
+        style = c_uint64(packing.k), c_uint64(packing.corrections), c_float(make_data(problem).deviation)
+        self._fill("fill_bf12_table", address + packing.side_at, packing.n, seed + 2**32, *style)
 
     def _fill_fp4_scales(self, problem: Problem, address: int, seed: int) -> None:
         packing, largest = problem.packing, weight_scale(problem)

@@ -27,7 +27,12 @@ _FORMATS = "a model's config.json, a TunableOp file, a cuBLASLt log, or CSV or J
 
 
 def read_workload(
-    path: Path, deployment: Deployment | None = None, *, dtype: str | None = None, bucket: bool = False
+    path: Path,
+    deployment: Deployment | None = None,
+    *,
+    dtype: str | None = None,
+    bucket: bool = False,
+    lossless: bool = False,
 ) -> Workload:
     """`dtype` replaces the types that the file gives."""
     dtype = dtype if dtype is None else parse_dtype(dtype)
@@ -46,7 +51,7 @@ def read_workload(
                         "A range such as --tokens 1..8192 replaces every M in any file."
                     )
                 found = _over_spans(found, deployment.spans)
-            workload = Workload(source, bucket=bucket, dtype=dtype)
+            workload = Workload(source, bucket=bucket, dtype=dtype, lossless=lossless)
             for item in found:
                 if isinstance(item, Use):
                     workload.add(item)

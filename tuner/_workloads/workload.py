@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from tuner._core.errors import InputError
+from tuner._core.formats import BF12
 from tuner._core.problem import Problem, make_problem
 from tuner._core.ranges import Range, Task
+from tuner._core.support import why_unsupported
 
 MAX_PROBLEMS = 10_000
 # A trace repeats itself, so importers keep what they have parsed, and yield the very same `Use` again.
@@ -80,17 +82,23 @@ def _retyped(problem: Problem, dtype: str) -> Problem:
     )
 
 
+def _lossless(problem: Problem) -> Problem:
+    """Experts are packed as [N, K] however they were stored. What bf12 cannot take stays as it is."""
+    packed = replace(problem, weights=BF12, layout="nt" if problem.experts else problem.layout)
+    return problem if problem.is_packed or why_unsupported(packed) else packed
+
+
 class Workload:
     """With `bucket`, problems whose Ms round up to the same power of two become one, with the largest of those Ms.
 
-    `dtype` replaces each problem's types, scales and packing.
+    `dtype` replaces each problem's types, scales and packing. `lossless` then makes dense bf16 weights bf12.
     """
 
-    def __init__(self, source: str, *, bucket: bool = False, dtype: str | None = None) -> None:
+    def __init__(self, source: str, *, bucket: bool = False, dtype: str | None = None, lossless: bool = False) -> None:
         self.source = source
         self.skipped: dict[str, Skipped] = {}
         self.notes: dict[str, None] = {}
-        self._bucket, self._dtype = bucket, dtype
+        self._bucket, self._dtype, self._lossless = bucket, dtype, lossless
         # By identity, which is quicker than by value. Holding the `Use` keeps its id from being reused.
         self._placed: dict[int, tuple[Use, Counter[str], str]] = {}
         self._demands: dict[Hashable, Demand] = {}
@@ -121,6 +129,7 @@ class Workload:
 
     def _place(self, use: Use) -> tuple[Counter[str], str]:
         problem = _retyped(use.problem, self._dtype) if self._dtype else use.problem
+        problem = _lossless(problem) if self._lossless else problem
         m, *others = vars(problem).values()
         key = (m - 1).bit_length() if self._bucket and not use.first_m else m, use.first_m, *others
         group = self._groups.setdefault(use.group.casefold(), use.group)

@@ -9,6 +9,17 @@ c = table.matmul(a, b)
 from tuner._core.errors import BundleError
 from tuner._deploy.lookup import Lookup
 from tuner.runtime._api import Table, load
-from tuner.runtime._weights import PackedWeight, compress, pack, pack_fp4, pack_gptq
+from tuner.runtime._weights import PackedWeight, compress, pack, pack_fp4, pack_gptq, pack_lossless
 
-__all__ = ["BundleError", "Lookup", "PackedWeight", "Table", "compress", "load", "pack", "pack_fp4", "pack_gptq"]
+__all__ = [
+    "BundleError",
+    "Lookup",
+    "PackedWeight",
+    "Table",
+    "compress",
+    "load",
+    "pack",
+    "pack_fp4",
+    "pack_gptq",
+    "pack_lossless",
+]

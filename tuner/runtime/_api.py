@@ -111,7 +111,7 @@ class Table:
         `b` may be a packed weight, which stands for its transpose. With `expert_rows`, int32 [E] on the device, `a` is
         [M, K] and `b` is [E, K, N]: each expert in turn takes that many rows, with its own `b_scale` and `bias`.
         """
-        b, packing = (b._data, b._spelling) if type(b) is PackedWeight else (b, None)
+        b, packing = b._as_operand(expert_rows) if type(b) is PackedWeight else (b, None)
         arrays = {"a": a, "b": b, "bias": bias, "addend": addend, "a_scale": a_scale, "b_scale": b_scale}
         # PyTorch 2.7 cannot trace `|` between dicts.
         arrays = {**arrays, "out_scale": out_scale, "amax": amax, "expert_rows": expert_rows, "out": out}
@@ -136,18 +136,19 @@ class Table:
         result = _arrays.through_dlpack(run, *arrays.values(), hosts=["torch"])
         return result if out is None else out
 
-    def patch(self, model: Any) -> int:
+    def patch(self, model: Any, *, lossless: bool = False) -> int:
         """Runs a PyTorch model's products on our kernels where that is quicker, and returns how many layers it reached.
 
         That covers its backward pass, and `torch.compile`. Every other product stays PyTorch's own.
+        With `lossless`, each bf16 layer that has a bf12 entry holds its weight in 12 bits, and that gets no gradient.
         """
         from tuner.runtime._patching.modules import patch
         from tuner.runtime._patching.patches import TablePatch
 
-        return patch(model, TablePatch(self), self._dispatcher.layers_left_alone)
+        return patch(model, TablePatch(self), self._dispatcher.layers_left_alone, lossless=lossless)
 
     def unpatch(self, model: Any) -> None:
-        """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels."""
+        """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels, but not lossless weights."""
         from tuner.runtime._patching.modules import unpatch
 
         unpatch(model)

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from tuner._core.formats import ELEMENT_BYTES, SPARSE
+from tuner._core.formats import BF12, DENSE, ELEMENT_BYTES, SPARSE
 from tuner._core.packing import FP4_BITS, HEADER_BYTES, USUAL_POSITIONS, Packing
+from tuner.runtime import _bf12
 
 FLOATS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # A weight is converted this many elements at a time, which keeps the temporary tensors to about 100 MB.
@@ -14,7 +15,8 @@ _BLOCK_ELEMENTS = 1 << 23
 
 def row_blocks(packing: Packing, count: int | None = None) -> list[slice]:
     """Divides all the weight's rows, or that many of them."""
-    step, end = max(1, _BLOCK_ELEMENTS // packing.k), packing.n if count is None else count
+    elements = _BLOCK_ELEMENTS // (4 if packing.weights == BF12 else 1)  # its temporary tensors are wider
+    step, end = max(1, elements // packing.k), packing.n if count is None else count
     return [slice(start, min(start + step, end)) for start in range(0, end, step)]
 
 
@@ -91,7 +93,12 @@ def parts_of(data: Any, packing: Packing) -> tuple[Any, Any]:
 
 def factors_of(data: Any, packing: Packing) -> Any:
     """A view of each row's factor. It is empty for a format that has none."""
-    return data[packing.factors_at :].view(torch.float32)
+    return data[packing.factors_at : packing.corrections_at].view(torch.float32)
+
+
+def dense_values(data: Any, packing: Packing) -> Any:
+    """A view of a weight that stayed dense."""
+    return data[HEADER_BYTES:].view(FLOATS[packing.dtype]).view(packing.n, packing.k)
 
 
 def copy_rows(data: Any, packing: Packing, rows: slice, source: Any, source_packing: Packing) -> None:
@@ -103,6 +110,11 @@ def copy_rows(data: Any, packing: Packing, rows: slice, source: Any, source_pack
 
 def unpack(data: Any, packing: Packing, rows: slice = slice(None), *, with_factors: bool = True) -> Any:
     """The result has the activations' type, or float32 for 8-bit ones."""
+    if packing.weights == DENSE:
+        return dense_values(data, packing)[rows].clone()
+    if packing.weights == BF12:
+        rows = slice(*rows.indices(packing.n)[:2])
+        return _bf12.Parts(data, packing).unpack(rows, row_blocks(packing, rows.stop - rows.start))
     codes, side, factors = (part[rows] for part in (*parts_of(data, packing), factors_of(data, packing)))
     weight = data.new_empty((len(codes), packing.k), dtype=FLOATS.get(packing.dtype, torch.float32))
     for block in row_blocks(packing, len(codes)):

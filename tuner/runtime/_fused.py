@@ -87,10 +87,14 @@ def _call(dispatcher: Dispatcher, request: Request) -> _Call:
 
 
 def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
-    """Whatever the key holds is checked once, when its route is made."""
+    """Whatever the key holds is checked once, when its route is made.
+
+    It leaves out a packed weight's length, which in bf12 differs between layers that can share a route.
+    """
+    packed = request.b if request.packing else None
     key = (
         *[
-            None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
+            None if x is None else (x is packed or x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT)
             for x in request.tensors
         ],
         request.alpha is None,

@@ -38,22 +38,22 @@ def product_names(module: Any) -> tuple[str, str]:
     return "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
 
 
-def run_module(module: Any, x: Any, choices: Any, weights: Any, gate: str | None, product: Callable[..., Any]) -> Any:
+def run_module(
+    module: Any, x: Any, choices: Any, weights: Any, gate: str | None, product: Callable[..., Any], experts: int
+) -> Any:
     """Runs a module of experts in Transformers. `gate` is the activation to fuse, or None for the module's own.
 
-    `product` takes a weight, the rows, the bias, the activation and the experts' counts.
+    `product` takes the module, a weight's name, the rows, the bias, the activation and the experts' counts.
     """
-    names = product_names(module)
-    first, second = (getattr(module, name) for name in names)
+    first, second = names = product_names(module)
     first_bias, second_bias = (getattr(module, f"{name}_bias") if module.has_bias else None for name in names)
 
     def run(rows: Any, counts: Any) -> Any:
-        hidden = product(first, rows, first_bias, gate, counts)
+        hidden = product(module, first, rows, first_bias, gate, counts)
         if gate is None:
             hidden = module._apply_gate(hidden) if module.has_gate else module.act_fn(hidden)
-        return product(second, hidden, second_bias, None, counts)
+        return product(module, second, hidden, second_bias, None, counts)
 
-    experts = first.shape[0] if isinstance(first, torch.Tensor) else first.experts
     return through_experts(x, choices, weights, experts, run)
 
 

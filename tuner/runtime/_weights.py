@@ -1,9 +1,11 @@
 """Packed weights, and the functions that make them. They need PyTorch, which is imported only when one is called."""
 
 import sys
+import warnings
 from typing import Any
 
 from tuner._core.errors import InputError
+from tuner._core.formats import BF12, DENSE
 from tuner._core.packing import HEADER_BYTES, Packing
 from tuner.runtime._packable import require_kernel
 
@@ -12,13 +14,15 @@ sys.modules["tuner._packing"] = sys.modules[Packing.__module__]
 
 
 class PackedWeight:
-    """A quantised or 2:4 weight of a linear layer, which serves every M.
+    """A quantised, 2:4 or bf12 weight of a linear layer, which serves every M.
 
     `data` is all of it, as one tensor of bytes. Save that in any way, and give it to this class to open it again.
     """
 
     def __init__(self, data: Any) -> None:
         import torch
+
+        from tuner.runtime import _bf12, _codes
 
         if not isinstance(data, torch.Tensor) or data.dtype != torch.uint8 or data.ndim != 1:
             raise TypeError("A PackedWeight opens the `data` of another, a flat uint8 tensor. To make one, use pack.")
@@ -35,6 +39,20 @@ class PackedWeight:
         aligned = data.is_contiguous() and data.data_ptr() % 16 == 0
         self._data = data.detach() if aligned else data.detach().clone(memory_format=torch.contiguous_format)
         self._packing, self._spelling = packing, packing.spelling
+        self._dense = _codes.dense_values(self._data, packing) if packing.weights == DENSE else None
+        if packing.weights == BF12 and not _bf12.Parts(self._data, packing).are_sound():
+            raise ValueError("This packed weight's corrections are damaged. Copy or pack it again.")
+
+    def _as_operand(self, expert_rows: Any) -> tuple[Any, str | None]:
+        """Returns a request's `b` and its `packing`."""
+        if self._dense is None:
+            return self._data, self._spelling
+        if expert_rows is None:
+            return self._dense.mT, None
+        rows, experts = self._dense.shape[0], len(expert_rows)
+        if not experts or rows % experts:
+            raise ValueError(f"The packed weight has {rows} rows, which {experts} experts cannot share equally.")
+        return self._dense.unflatten(0, (experts, -1)).mT, None
 
     @property
     def data(self) -> Any:
@@ -115,3 +133,17 @@ def compress(weight: Any) -> PackedWeight:
     from tuner.runtime._packer import pack_sparse
 
     return PackedWeight(pack_sparse(weight))
+
+
+def pack_lossless(weight: Any) -> PackedWeight:
+    """Packs a bf16 [N, K] weight into about 12 bits for each value. `unpack` gives back the same bits.
+
+    A weight that would not shrink stays dense, with a warning, and is used in just the same way.
+    """
+    from tuner.runtime._lossless import Unshrinkable, pack_bf12, pack_dense
+
+    try:
+        return PackedWeight(pack_bf12(weight))
+    except Unshrinkable as reason:
+        warnings.warn(f"This {list(weight.shape)} weight stays dense, since {reason}.", RuntimeWarning, stacklevel=2)
+    return PackedWeight(pack_dense(weight))

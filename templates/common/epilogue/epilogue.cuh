@@ -36,7 +36,8 @@ struct Epilogue {
   // `given` has those of the first expert.
   DEVICE void turn_to_expert(const Extras& given, i64 expert, int K) {
     const i64 scales = BLOCK_SCALED ? (i64)ceil_div(N, 128) * ceil_div(K, 128) : SCALING == Scaling::ROW ? N : 1;
-    if (given.b_scale) extras.b_scale = given.b_scale + expert * {{ "N" if row_factors else "scales" }};
+//% set each = "4 * N" if is_bf12 else "N" if row_factors else "scales"
+    if (given.b_scale) extras.b_scale = given.b_scale + expert * {{ each }};
     if constexpr (BIAS) extras.bias = given.bias + expert * N;
     read_factor();
   }

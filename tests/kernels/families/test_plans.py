@@ -93,6 +93,9 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
         side_at = problem.packing.side_at
         symbols |= {"codes": symbols["b"] + HEADER_BYTES, "side": symbols["b"] + side_at}
         names[1:2], sizes[1:2] = ["codes", "side"], [side_at - HEADER_BYTES, problem.packing.factors_at - side_at]
+        if problem.is_bf12:  # its side table is read through a pointer
+            assert symbols["side"] in [evaluate(x.value, symbols) for x in gemm_step(plan).arguments if x not in maps]
+            del names[2], sizes[2]
     for operand, size, tensor_map in zip(names, sizes, maps, strict=False):
         width, address = ELEMENT_BYTES[tensor_map.dtype], evaluate(tensor_map.address, symbols)
         box, strides, (columns, *outer) = (

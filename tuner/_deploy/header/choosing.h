@@ -34,21 +34,26 @@ static inline int gt__is_known(const gt_problem* p) {
 }
 
 /* Describes B as a packed weight, whose bytes, header included, p->b points to on the device. `header` is the first
- * 36 of them on the host, and `size_bytes` counts them all. n, k, dtype and any experts must be set already.
- * int8 activations get tensor scaling and a bf16 output. */
+ * 36 of them on the host, or 40 for bf12, and `size_bytes` counts them all. n, k, dtype and any experts must be set
+ * already. int8 activations get tensor scaling and a bf16 output. */
 static inline gt_status gt_set_packed_weight(gt_problem* p, const void* header, size_t size_bytes) {
   struct { uint32_t version, n, k, dtype, weights, group_size, zero_points; } h;
+  uint32_t corrections;
   uint64_t span, side_bytes;
   if (!p || !header || size_bytes < 256 || memcmp(header, "GEMMPACK", 8) != 0) return GT_INVALID_ARGUMENT;
   memcpy(&h, (const char*)header + 8, sizeof h);
   if (h.version < 1 || h.version > GT_PACKING_VERSION) return GT_OTHER_PACKING;
   if (h.n != (uint64_t)p->n * (uint64_t)(p->experts ? p->experts : 1)) return GT_INVALID_ARGUMENT;
   if (h.k != p->k || h.dtype != (uint32_t)p->dtype || p->layout != GT_NT) return GT_INVALID_ARGUMENT;
-  span = h.weights == GT_WEIGHTS_SPARSE ? 16 : h.group_size;
+  span = h.weights == GT_WEIGHTS_SPARSE ? 16 : h.weights == GT_WEIGHTS_BF12 ? 32 : h.group_size;
   if (h.weights == GT_WEIGHTS_MXFP4 || h.weights == GT_WEIGHTS_NVFP4) span *= 2;
   if (!gt__code_bits(h.weights) || span < 1 || span > 128 || h.zero_points > 1) return GT_INVALID_ARGUMENT;
   side_bytes = h.k / span * (1 + h.zero_points) * ((h.n + 7ull) / 8 * 16);
   if (h.weights == GT_WEIGHTS_NVFP4) side_bytes += 4ull * h.n;
+  if (h.weights == GT_WEIGHTS_BF12) {
+    memcpy(&corrections, (const char*)header + 36, sizeof corrections);
+    side_bytes = 16ull * h.n + 8ull * corrections;
+  }
   if (size_bytes != 256 + (uint64_t)h.n * h.k * gt__code_bits(h.weights) / 8 + side_bytes) return GT_INVALID_ARGUMENT;
   p->weights = (gt_weights)h.weights, p->group_size = (int)h.group_size, p->zero_points = (int)h.zero_points;
   if (p->out_dtype == GT_INT32) p->out_dtype = GT_BF16;

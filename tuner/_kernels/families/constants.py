@@ -17,6 +17,8 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
     flags = {
         **{term: term in problem.terms for term in ("alpha", "beta", "bias")},
         "fused": problem.is_fused,
+        "takes_extras": problem.takes_extras,
+        "is_bf12": problem.is_bf12,
         "gated": problem.is_gated,
         "batched": problem.batch > 1,
         "packed": problem.is_packed,

@@ -13,7 +13,7 @@ from tuner._core.problem import Problem
 from tuner._kernels.families import packed
 from tuner._kernels.families.config import Reason, scales_fit, without_tensor_cores
 from tuner._kernels.families.launch import MAX_BOX, STEP_BYTES, stored_shape
-from tuner._kernels.families.packed_parts import CODES
+from tuner._kernels.families.packed_parts import CODES, row_length
 from tuner._kernels.families.repack import LINE_BYTES, Repack, Source, as_multiplied
 
 SWIZZLE_BYTES = {"32B": 32, "64B": 64, "128B": 128}
@@ -58,12 +58,13 @@ class PanelTile(NamedTuple):
     gated: bool
     width_bytes: int
     sharers: int
+    is_packed: bool = False
     side_bytes: int = 0
 
     @property
     def bytes(self) -> int:
         panels = self.element_bytes * self.side * self.depth
-        return ceil_div(panels + self.side_bytes, _PATTERN_BYTES) * _PATTERN_BYTES if self.side_bytes else panels
+        return ceil_div(panels + self.side_bytes, _PATTERN_BYTES) * _PATTERN_BYTES if self.is_packed else panels
 
     @property
     def rows(self) -> int:
@@ -71,12 +72,12 @@ class PanelTile(NamedTuple):
 
     def tensor_maps(self, repack: Repack, operand: str) -> list[TensorMap]:
         problem = repack.seen
-        if not self.side_bytes:
+        if not self.is_packed:
             return [self._panels(problem, operand, repack.source(operand))]
-        shrink = packed.shrink(problem)
-        row: Expr = "div", "k", shrink
+        row = row_length(problem, self.element_bytes)
         codes = self._panels(problem, operand, Source(CODES, row, row, ("mul", row, "n")))
-        return [codes, packed.side_map(problem, self.side, self.depth * shrink)]
+        bk = self.depth * 8 * self.element_bytes // problem.packing.code_bits
+        return [codes, packed.side_map(problem, self.side, bk)] if self.side_bytes else [codes]
 
     def _panels(self, problem: Problem, operand: str, source: Source) -> TensorMap:
         rows: Expr = self.rows // self.sharers
@@ -100,7 +101,7 @@ class PanelTile(NamedTuple):
         straddles = operand not in repack.operands and row_bytes % LINE_BYTES
         narrow = 1 + (128 / self.width_bytes - 1) / 3
         side: int = self.side if self.mn_major else min(self.side, getattr(repack.problem, _SIDES[operand]))
-        step_bytes = 32 / packed.shrink(repack.problem) if self.side_bytes else 32
+        step_bytes = packed.shrunk(repack.problem, 32) if self.is_packed else 32
         return (
             step_bytes
             * side
@@ -114,13 +115,12 @@ class PanelTile(NamedTuple):
 def panel_tile(problem: Problem, operand: str, side: int, depth: int, swizzle: str, sharers: int = 1) -> PanelTile:
     """Lays an operand's tile out in the widest panels, up to `swizzle`, that fit its contiguous dimension."""
     mn_major, width = getattr(as_multiplied(problem), f"{operand}_mn_major"), problem.element_bytes
-    side_bytes = 0
-    if operand == "b" and problem.is_packed:
-        side_bytes, depth = 2 * side * packed.side_lines(problem, depth), max(1, depth // packed.shrink(problem))
+    side_bytes, is_packed = 0, operand == "b" and problem.is_packed
+    if is_packed:
+        side_bytes, depth = 2 * side * packed.side_lines(problem, depth), max(1, packed.shrunk(problem, depth))
     width_bytes = math.gcd(SWIZZLE_BYTES[swizzle], width * (side if mn_major else depth))
-    return PanelTile(
-        side, depth, width, mn_major, operand == "b" and problem.is_gated, width_bytes, sharers, side_bytes
-    )
+    gated = operand == "b" and problem.is_gated
+    return PanelTile(side, depth, width, mn_major, gated, width_bytes, sharers, is_packed, side_bytes)
 
 
 def share_a_stage(*tiles: PanelTile) -> bool:
@@ -163,7 +163,7 @@ def panel_map(
 
 def loaded_rows(problem: Problem, rows: int, columns: int) -> int:
     """Counts the rows of 32 bytes that one step loads. A packed weight is on the side of the `rows`."""
-    return (rows // packed.shrink(problem) if problem.is_packed else rows) + columns
+    return (packed.shrunk(problem, rows) if problem.is_packed else rows) + columns
 
 
 def step_cycles(problem: Problem, slabs: int, rows: int, columns: int, warpgroups: int) -> float:

@@ -8,7 +8,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.packing import SIDE_ROWS
 from tuner._core.plan import STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
 from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, Problem
-from tuner._kernels.families.packed_parts import row_factors
+from tuner._kernels.families.packed_parts import row_factors, side_table
 
 CHUNK_BYTES = 16  # the widest access
 STEP_BYTES = 32  # of K, in one instruction of the tensor cores
@@ -63,11 +63,13 @@ def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list
 
     Those that the kernel will not read are zeros.
     """
-    if not problem.is_fused and problem.batch == 1:
+    if not problem.takes_extras:
         return []
     used: dict[str, Expr] = {name: name for name in (*problem.extra_bytes, *problem.terms)}
     if problem.has_row_factors:
         used["b_scale"] = row_factors(problem)
+    if problem.is_bf12:
+        used["b_scale"] = side_table(problem)[0]
     return [
         *(Scalar("pointer" if ARGUMENTS[name].is_address else "i32", used.get(name, 0)) for name in EXTRAS),
         Scalar("i32", "batch"),

@@ -8,12 +8,13 @@ from tuner._kernels.families.launch import MAX_BOX
 from tuner._kernels.families.packed_parts import side_table
 
 _LEAST_BATCH_K = 32
+_BF12_REGISTERS = 18  # for a slab: 64 of K in codes, and each of two rows' scale and place in its corrections
 _EXPOSED_CYCLES = 4  # of a slab's dequantising, even beside the widest products
 
 
-def shrink(problem: Problem) -> int:
-    """How many times narrower a row of codes is than one of A."""
-    return 8 * problem.element_bytes // problem.packing.code_bits
+def shrunk(problem: Problem, size: int) -> int:
+    """Scales a size of A's down to that of as many codes."""
+    return size * problem.packing.code_bits // (8 * problem.element_bytes)
 
 
 def side_lines(problem: Problem, bk: int) -> int:
@@ -54,7 +55,7 @@ def registers(problem: Problem, slabs: int, columns: int, bk: int) -> int:
         return 4 * slabs
     if problem.promotes:
         return problem.group_size // 8 * (1 + (bk * slabs > problem.group_size)) + 8
-    return slabs * (batch_k(bk, slabs * columns // 2) // 2 + 6)
+    return slabs * (batch_k(bk, slabs * columns // 2) // 2 + (_BF12_REGISTERS if problem.is_bf12 else 6))
 
 
 def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, warpgroups: int) -> float:
@@ -64,6 +65,6 @@ def step_cycles(problem: Problem, slabs: int, columns: int, loaded_rows: float, 
     """
     if problem.weights == SPARSE:
         return max(slabs * columns / 4, (slabs * (40 + columns) + 0.75 * loaded_rows) / 4, 10 * slabs)
-    one_instruction = problem.dtype == "bf16" and not (problem.zero_points or problem.is_fp4)
+    one_instruction = problem.dtype == "bf16" and not (problem.zero_points or problem.is_fp4 or problem.is_bf12)
     dequantising = 25 + 0.58 * columns if problem.promotes else (20 if one_instruction else 28) + 0.28 * columns
     return slabs * max(columns / 2 + _EXPOSED_CYCLES, dequantising + 11 / warpgroups**2)

@@ -87,7 +87,8 @@ class Skinny(Config):
 
     def reject_tiling_for(self, problem: Problem) -> Reason | None:
         """Only dequantising gives more warps anything to do."""
-        mismatched = (problem.is_packed and not self.swap) or (self.teams > 1 and not problem.is_quantised)
+        dequantises = problem.is_quantised or problem.is_bf12
+        mismatched = (problem.is_packed and not self.swap) or (self.teams > 1 and not dequantises)
         return Reason.DTYPE if mismatched else None
 
     def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:

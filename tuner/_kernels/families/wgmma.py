@@ -190,7 +190,7 @@ class Wgmma(Config):
             return Reason.DTYPE
         if not (hopper.share_a_stage(a, b) and hopper.takes(problem, self.bk, self._result[1], self.swap)):
             return Reason.DIVISIBILITY
-        if b.side_bytes and not packed.fits(problem, self.bn, self.bk, a.width_bytes):
+        if b.is_packed and not packed.fits(problem, self.bn, self.bk, a.width_bytes):
             return Reason.DIVISIBILITY
         if self._spare_registers(problem) < _HAND_STORE_REGISTERS * (staging.by_hand and self.overlap != "none"):
             return Reason.ESTIMATED_REGISTERS

@@ -8,7 +8,6 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from tuner._core.experts import gate_of, with_gate
 from tuner._core.problem import Problem
-from tuner.runtime._quantised.linear import QuantisedLinear
 from tuner.runtime._routing import product_names, run_module
 
 _BACKEND = "gemm_tuner"
@@ -34,8 +33,12 @@ def install(module: Any, tuned: set[Problem]) -> list[Problem]:
 
 
 def _forward(module: Any, hidden_states: Any, top_k_index: Any = None, top_k_weights: Any = None) -> Any:
-    gate = module.config.fused_gate
-    return run_module(module, hidden_states, top_k_index, top_k_weights, gate, QuantisedLinear.product)
+    gate, experts = module.config.fused_gate, module.down_proj.experts
+    return run_module(module, hidden_states, top_k_index, top_k_weights, gate, _product, experts)
+
+
+def _product(module: Any, name: str, *arguments: Any) -> Any:
+    return getattr(module, name).product(*arguments)
 
 
 ALL_EXPERTS_FUNCTIONS.register(_BACKEND, _forward)

@@ -56,7 +56,7 @@ def served(forward: Callable[..., Any], dispatcher: Dispatcher, host_us: float) 
             if choices.numel() > last_m:
                 continue
             if time_us and (not is_eager or time_us >= least_us or serving.is_capturing()):
-                return run_module(self, x, choices, weights, gate, grouped_product(number, self.is_transposed))
+                return run_module(self, x, choices, weights, gate, _product_of(number), layer[0])
             outcome = MISS if time_us is None else serving.TOO_SMALL if time_us else _SLOW
             break
         if is_eager:
@@ -65,6 +65,13 @@ def served(forward: Callable[..., Any], dispatcher: Dispatcher, host_us: float) 
         return forward(self, *arguments, **keywords)
 
     return forward_or_ours
+
+
+def _product_of(number: int) -> Callable[..., Any]:
+    def product(module: Any, name: str, *others: Any) -> Any:
+        return grouped_product(number, module.is_transposed)(getattr(module, name), *others)
+
+    return product
 
 
 @functools.lru_cache(maxsize=4096)

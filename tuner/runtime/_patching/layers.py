@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tuner.runtime._patching.lossless import PackedLayer
 from tuner.runtime._patching.products import FLOAT_DTYPES
 from tuner.runtime._routing import is_experts
 
@@ -15,7 +16,9 @@ def survey_layers(model: Any, entry_points: Collection[Any]) -> tuple[int, dict[
     inside = {module for entry in entry_points for module in entry.modules()}
     reached, others = 0, {}
     for name, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule):
+        if isinstance(module, PackedLayer):
+            reached, reason = reached + 1, None
+        elif isinstance(module, torch.jit.ScriptModule):
             reason = "it is TorchScript" if module.original_name == "Linear" else None
         elif (weight := _weight(module)) is None:
             continue

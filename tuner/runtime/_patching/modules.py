@@ -17,6 +17,7 @@ from tuner.runtime._patching import inductor
 from tuner.runtime._patching.exporting import KeepingTunedOps, is_exporting
 from tuner.runtime._patching.interception import interceptor, scope
 from tuner.runtime._patching.layers import survey_layers
+from tuner.runtime._patching.lossless import PackedLayer, pack_layers, restore
 from tuner.runtime._patching.patches import Patch, TablePatch
 from tuner.runtime._routing import is_class_of_experts
 
@@ -25,10 +26,12 @@ _is_compiling = torch.compiler.is_compiling
 _FIXED = torch.jit.ScriptModule, torch.fx.GraphModule, torch._dynamo.OptimizedModule, nn.modules.lazy.LazyModuleMixin
 
 
-def patch(model: Any, how: Patch, left_alone: dict[str, str]) -> int:
+def patch(model: Any, how: Patch, left_alone: dict[str, str], *, lossless: bool = False) -> int:
     """Returns the number of layers that were reached, and adds the others to `left_alone`."""
     unpatch(model)
     inductor.register_passes()
+    if lossless and isinstance(how, TablePatch):
+        left_alone |= pack_layers(model, how.table)
     for module in (entries := dict.fromkeys(_entry_points(model))):
         module.__class__ = _subclass(type(module), how)
     reached, others = survey_layers(model, entries)
@@ -42,6 +45,7 @@ def unpatch(model: Any) -> None:
     for module in model.modules():
         if base := vars(type(module)).get("_unpatched"):
             module.__class__ = base
+        restore(module)
     interceptor.forget()
     interceptor.withdraw()  # another patched model registers them again when it is called
 
@@ -101,7 +105,7 @@ def _entry_points(module: Any, depth: int = 0) -> Iterator[Any]:
 
     Other layers keep their class, since they are only ever called from one of those.
     """
-    is_fixed = isinstance(module, _FIXED) or parametrize.is_parametrized(module)
+    is_fixed = isinstance(module, (*_FIXED, PackedLayer)) or parametrize.is_parametrized(module)
     can_open_scope = not is_fixed and type(module).forward is not nn.Module.forward  # a container is never called
     if can_open_scope and (depth < 2 or module._modules or is_class_of_experts(type(module))):
         yield module
