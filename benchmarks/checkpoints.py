@@ -1,6 +1,7 @@
 """Compiled `generate` from a checkpoint on our kernels, beside the same model in plain bf16 Transformers.
 
 python -m benchmarks.checkpoints llama-gptq llama-awq qwen3-moe gpt-oss --db checkpoints.db
+python -m benchmarks.checkpoints llama-fused llama-lossless --db checkpoints.db
 
 It writes each checkpoint with random weights, and tunes what the database lacks. With experts, the plain model runs
 on each of Transformers' backends, and the quickest counts. Run it with nothing else on the GPU or the host.
@@ -8,6 +9,7 @@ on each of Transformers' backends, and the quickest counts. Run it with nothing 
 
 import argparse
 import contextlib
+import copy
 import json
 import subprocess
 import sys
@@ -30,10 +32,13 @@ GROUP = 128
 _QWEN3_30B = {"num_hidden_layers": 48, "head_dim": 128, "norm_topk_prob": True}
 _GPT_OSS_20B = {"num_hidden_layers": 24, "num_local_experts": 32}
 _UNQUANTISED = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+# These are copies of the plain model, patched once. Each option is also a flag of `tune workload`.
+PATCH_OPTIONS = {"llama-fused": ["fuse"], "llama-lossless": ["fuse", "lossless"]}
 # Each has Transformers' type of model, its sizes and its quantisation settings.
 MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "llama-gptq": ("llama", LLAMA_8B, {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": True}),
     "llama-awq": ("llama", LLAMA_8B, {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True}),
+    **dict.fromkeys(PATCH_OPTIONS, ("llama", LLAMA_8B, None)),
     "qwen3-moe": ("qwen3_moe", _QWEN3_30B, None),
     "gpt-oss": ("gpt_oss", _GPT_OSS_20B, {"quant_method": "mxfp4", "modules_to_not_convert": _UNQUANTISED}),
 }
@@ -82,10 +87,18 @@ def write_checkpoint(name: str, plain: Any, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def tuned_table(folder: Path, database: Path) -> Table:
+def tuned_table(name: str, folder: Path, database: Path) -> Table:
     tokens = ",".join(str(batch * length) for batch in BATCHES for length in (1, PROMPT_TOKENS))
     for command in (
-        ["workload", folder, "--for", "transformers", "--tokens", tokens],
+        [
+            "workload",
+            folder,
+            "--for",
+            "transformers",
+            "--tokens",
+            tokens,
+            *(f"--{x}" for x in PATCH_OPTIONS.get(name, ())),
+        ],
         ["export", "--format", "bundle", "--out", folder / "bundle"],
     ):
         subprocess.run([sys.executable, "-m", "tuner", *command, "--db", database], check=True, stdout=sys.stderr)
@@ -95,12 +108,14 @@ def tuned_table(folder: Path, database: Path) -> Table:
 def measure(name: str, plain: Any, folder: Path, table: Table) -> Iterator[dict[str, Any]]:
     is_quantised, has_experts = MODELS[name][2] is not None, not name.startswith("llama")
     ours = table.from_pretrained(folder, device=plain.device) if is_quantised else plain
+    if name in PATCH_OPTIONS:
+        table.patch(ours := copy.deepcopy(plain), **dict.fromkeys(PATCH_OPTIONS[name], True))
     running = [plain]
 
     def use(model: Any, *, is_patched: bool, always_grouped: bool = False) -> None:
         """Transformers decodes with `batched_mm`, unless it is kept from switching."""
         running[0] = model
-        if not is_quantised:
+        if ours is plain:
             (table.patch if is_patched else table.unpatch)(model)
         vars(model).pop("_optimize_model_for_decode", None)
         if always_grouped:
@@ -136,7 +151,7 @@ def main() -> None:
         plain = plain_model(name, "cuda", **({"num_hidden_layers": arguments.layers} if arguments.layers else {}))
         with tempfile.TemporaryDirectory() as scratch:
             write_checkpoint(name, plain, folder := Path(scratch))
-            for figures in measure(name, plain, folder, tuned_table(folder, arguments.db)):
+            for figures in measure(name, plain, folder, tuned_table(name, folder, arguments.db)):
                 where = {"gpu": torch.cuda.get_device_name(), "layers": plain.config.num_hidden_layers}
                 print(json.dumps(where | figures), flush=True)
         del plain

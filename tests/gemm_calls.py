@@ -39,6 +39,8 @@ def call_of(problem, device, sizes=None):
         call["bias"] = tensor(inputs["bias"], problem.side_dtype, device)[each]
     if "addend" in inputs:
         call["addend"] = tensor(inputs["addend"], problem.side_dtype, device)[batch]
+    if problem.has_prologue:
+        call |= {"norm_weight": tensor(inputs["norm_weight"], problem.dtype, device), "norm_epsilon": data.norm_epsilon}
     if "out_scale" in inputs:
         call["amax"] = torch.zeros((), device=device)
     return case, call

@@ -10,6 +10,7 @@ from tests.store.records import GPU, PROBLEM, store_result
 from tests.support import ROOT, sql, tune
 from tests.tuning.timetable import Timetable
 from tuner._core.problem import make_problem
+from tuner._workloads.importer import read_workload
 from tuner.runtime import load
 
 
@@ -49,7 +50,7 @@ def test_agreement_races_only_winners_that_differ(tmp_path):
     assert dict(gaps(first, second, GPU, Timetable({1: 10, 2: 11}))) == {other: 0, PROBLEM: pytest.approx(0.1)}
 
 
-@pytest.mark.parametrize("name", ["llama-gptq", "llama-awq", "qwen3-moe", "gpt-oss"])
+@pytest.mark.parametrize("name", ["llama-gptq", "llama-awq", "llama-lossless", "qwen3-moe", "gpt-oss"])
 def test_the_checkpoints_benchmark_runs_on_a_tiny_model(tmp_path, monkeypatch, name):
     pytest.importorskip("transformers")
     from benchmarks import checkpoints
@@ -64,3 +65,20 @@ def test_the_checkpoints_benchmark_runs_on_a_tiny_model(tmp_path, monkeypatch, n
     assert tune("workload", tmp_path, "--for", "transformers", "--list").returncode == 0
     (figures,) = checkpoints.measure(name, plain, tmp_path, load(make_bundle(tmp_path / "bundle", [entry()])))
     assert list(figures["ms"]) == ["ours", "plain", *["grouped_mm"] * ("llama" not in name)]
+
+
+@pytest.mark.parametrize("weights", ["dense", "int4", "bf12"])
+def test_the_layer_benchmark_asks_only_for_products_that_it_tunes(tmp_path, monkeypatch, weights):
+    pytest.importorskip("torch")
+    from benchmarks import layer
+
+    monkeypatch.setattr(layer, "SIZES", ((512, 256), (256, 256), (768, 256), (256, 384)))
+    monkeypatch.setattr(layer.subprocess, "run", lambda *_, **__: None)
+    make_bundle(tmp_path / "bundle", [entry()])
+    table = layer.tuned_table(weights, tmp_path / "unused.db", tmp_path)
+    layers = [[layer.random_weight(weights, *sizes) for sizes in layer.SIZES]]
+    for m in layer.BATCHES:
+        for run in layer.ways_to_run(table, layers, m).values():
+            run()
+    asked = {call.problem for call in table._dispatcher.routes.by_key.values()}
+    assert asked == {demand.problem for demand in read_workload(tmp_path / "layer.csv").demands}

@@ -25,7 +25,7 @@ def one_cards_database(tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_commands_work_in_order(tmp_path, one_cards_database, page):
-    if page in ("lossless.md", "programs.md", "workloads.md"):
+    if page in ("fusing.md", "lossless.md", "programs.md", "workloads.md"):
         pytest.importorskip("transformers")
     (tmp_path / "app.py").write_text("import torch; torch.ones(4, 8) @ torch.ones(8, 8)")
     for name in ("tuning.db", "before.db", "my.db"):

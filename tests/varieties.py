@@ -44,6 +44,10 @@ SERVING = {
     "nvfp4 fp16": {"dtype": "fp16", "weights": "nvfp4"},
     "bf12": {"weights": "bf12"},
     "bf12 gated": {"weights": "bf12", "epilogue": "bias+gated_silu", "out_dtype": "fp32"},
+    "normed": {"prologue": "rms_norm"},
+    "normed fp16": {"dtype": "fp16", "prologue": "rms_norm", "epilogue": "beta+bias", "out_dtype": "fp32"},
+    "normed int4": {"weights": "int4", "group_size": 128, "prologue": "rms_norm", "epilogue": "gated_silu"},
+    "normed bf12": {"weights": "bf12", "prologue": "rms_norm", "epilogue": "bias"},
     "sparse": {"weights": "2:4"},
     "sparse gated": {"dtype": "fp16", "weights": "2:4", "epilogue": "bias+gated_silu"},
     "experts": {"experts": 5},
@@ -63,9 +67,9 @@ EVERY_KIND = VARIETIES | SERVING
 
 
 def varied(name, shape):
-    """N and K are rounded up where a gate, a packed weight or experts need that."""
+    """N and K are rounded up where a gate, a packed weight, experts or a prologue need that."""
     problem, (m, n, k) = make_problem(shape, **EVERY_KIND[name]), shape
     whole_eights = problem.experts and (problem.b_mn_major or problem.is_packed)
     n_unit = problem.gated_multiple if problem.is_gated else 8 if whole_eights else 1
-    k_unit = problem.packing.span if problem.is_packed else 16 if problem.experts else 1
+    k_unit = problem.packing.span if problem.is_packed else 16 if problem.experts else 8 if problem.has_prologue else 1
     return make_problem((m, n + -n % n_unit, k + -k % k_unit), **EVERY_KIND[name])

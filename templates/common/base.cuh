@@ -33,3 +33,6 @@ DEVICE void await_previous_kernel() {
 //% include "common/extras.cuh"
 //% include "common/epilogue/output.cuh"
 //% include "common/epilogue/epilogue.cuh"
+//% if norm_threads
+//% include "common/schedule/normalise_pass.cuh"
+//% endif

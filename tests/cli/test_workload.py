@@ -92,3 +92,19 @@ def test_lossless_lists_as_bf12_what_a_kernel_takes_and_refuses_a_file_with_none
     assert [f"{row['weights']} {row['layout']}" for row in listed] == ["bf12 nt", "dense nt", "dense nn", "bf12 nt"]
     done = tune("workload", file, "--lossless", "--dtype", "fp16", "--list")
     assert (done.returncode, "Leave out --lossless" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "words"),
+    [
+        ({"model_type": "gemma"}, [], "--fuse knows the gated blocks of llama"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}, [], "quantised checkpoint"),
+        ({}, ["--tp", 2], "on one GPU"),
+    ],
+)
+def test_fuse_refuses_what_a_patch_would_not_fuse(tmp_path, changes, flags, words):
+    pytest.importorskip("transformers")
+    config = json.loads((ROOT / "benchmarks/llama-8b.json").read_text()) | {"num_hidden_layers": 1} | changes
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    done = tune("workload", tmp_path, "--fuse", *flags, "--list")
+    assert (done.returncode, words in done.stderr) == (2, True)

@@ -17,6 +17,7 @@ int probe(const char* gpu, int sm_count, const int64_t* in, int64_t* out) {
   p.a_scale = 256, p.b_scale = 512, p.out_scale = 768, p.amax = 1024, p.bias = 1280, p.addend = 1536;
   p.weights = (gt_weights)in[17], p.group_size = (int)in[18], p.zero_points = (int)in[19];
   p.experts = (int)in[20], p.expert_rows = 1792;
+  p.prologue = (gt_prologue)in[21], p.norm_weight = 2048, p.norm_epsilon = 0.25f;
   gt_make_dense(&p);
   p.lda += in[8], p.ldb += in[9], p.ldc += in[10];
   gt_init_for_lookup(&context, gpu, sm_count);

@@ -31,7 +31,7 @@ DTYPES = "bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32", "int32"
 KINDS = [*({"dtype": dtype, "layout": layout} for dtype in DTYPES[:2] for layout in LAYOUTS), *EVERY_KIND.values()]
 # As probe.c sets them.
 EXTRA_VALUES = dict(zip(EXTRAS, (256, 512, 768, 1024, 1280, 1536, 0x3F000000, -0x40000000), strict=True))
-EXTRA_VALUES["expert_rows"] = 1792
+EXTRA_VALUES |= {"expert_rows": 1792, "norm_weight": 2048, "norm_epsilon": 0x3E800000}
 
 
 def two_steps(base):
@@ -115,7 +115,9 @@ def mostly(usual, *others):
     change=mostly(
         {}, {"batch": 7}, {"fast_accum": True}, {"epilogue": "relu"}, {"out_dtype": "fp16"}, {"scaling": "row"}
     )
-    | mostly({}, {"weights": "int8"}, {"group_size": 64}, {"zero_points": True}, {"experts": 5}),
+    | mostly(
+        {}, {"weights": "int8"}, {"group_size": 64}, {"zero_points": True}, {"experts": 5}, {"prologue": "rms_norm"}
+    ),
     offsets=st.tuples(*[mostly(0, 2, 16)] * 3),
     paddings=st.tuples(*[mostly(0, 1, 8, -8)] * 3),
 )
@@ -145,11 +147,12 @@ def test_c_and_python_choose_the_same_entry_and_resolve_the_same_launch(
     numbers += DTYPES.index(problem.out_dtype), list(SCALINGS).index(problem.scaling)
     numbers += sum(1 << list(TERMS).index(term) for term in problem.terms), problem.acc_dtype == "fast", problem.batch
     numbers += list(WEIGHTS).index(problem.weights), problem.group_size, problem.zero_points, problem.experts
+    numbers.append(problem.has_prologue)
     assert probe(card, numbers) == expected
 
 
 def test_a_hostile_gpu_name_is_matched_as_text(probe):
-    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0])[0] == 2
+    assert probe(ODD_CARD, [8, 256, 512, 0, 0, 256, 256, 256, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0])[0] == 2
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "weights" in kind])
@@ -200,6 +203,7 @@ def test_released_constants_keep_their_numbers_and_an_unknown_one_is_refused(tmp
     pinned = [f"{name} == {number}" for names in released for number, name in enumerate(names.split())]
     pinned += [f"{name} == {1 << bit}" for bit, name in enumerate(terms.split())]
     unknown = "epilogue = 1 << 20", "dtype = 99", "out_dtype = -1", "layout = 4", "scaling = 9", "weights = 77"
+    unknown += "prologue = 2, q.norm_weight = 256", "prologue = GT_PROLOGUE_RMS_NORM", "norm_weight = 256"
     calls = "".join(
         f"q = p, q.{change}; if (gt_gemm(&c, &q, 0, 0, 0) != GT_INVALID_ARGUMENT) return 3;\n" for change in unknown
     )

@@ -17,7 +17,7 @@ from tests.varieties import SERVING, VARIETIES, varied
 from tuner._core.arguments import CALL_VALUES
 from tuner._core.formats import LAYOUTS
 from tuner._core.kernel import dense_symbols
-from tuner._core.plan import evaluate, float_bits
+from tuner._core.plan import evaluate
 from tuner._core.problem import make_problem
 from tuner._core.support import why_unsupported
 from tuner._gpu import context, device
@@ -51,7 +51,7 @@ def place(problem, case, padding):
         ("c", case.exact.shape),
     ):
         symbols |= {f"ld{name}": columns + padding, f"stride_{name}": rows * (columns + padding)}
-    return symbols | {"alpha": float_bits(data.alpha), "beta": float_bits(data.beta)}
+    return symbols | data.numbers
 
 
 def check(problem, padded_kernels, gpu, stream, harness):
@@ -128,6 +128,8 @@ def each_protocol(gpu):
         ],
         varied("int4 by int8", (8, 40, 384)): [Skinny(8, 40, 128, 2)],
         varied("bf12", (8, 40, 384)): [Skinny(8, 40, 64, 2, split=2), Wgmma(8, 64, 64, 2, swap=1)],
+        varied("normed", (12, 40, 192)): [Skinny(16, 40, 32, 2), Skinny(16, 72, 32, 2, split=2)],
+        varied("normed int4", (8, 48, 384)): [Skinny(8, 48, 64, 1, teams=2)],
         varied("sparse", (8, 40, 192)): [Skinny(8, 40, 64, 2)],
         varied("experts", (24, 32, 96)): [Wgmma(128, 32, 32, 2)],
         varied("fp32", (24, 40, 30)): [Simt(32, 32, 8, 4, 4)],

@@ -32,6 +32,15 @@ class Case:
         stored = [x.swapaxes(1, 2) if letter == "t" else x for x, letter in zip((a, b), problem.layout, strict=True)]
         self.inputs = dict(zip("ab", stored, strict=True))
         a, b = decode(a, problem.dtype), decode(b, problem.dtype)
+        if problem.has_prologue:
+            a = a / 2.0 ** (np.arange(m) % 3)[:, None]
+            weight, self.inputs["a"] = encode(rng.normal(0, data.deviation, k), problem.dtype), encode(a, problem.dtype)
+            a, self.inputs["norm_weight"] = decode(self.inputs["a"], problem.dtype), weight
+            a = (
+                a
+                / np.sqrt((a**2).mean(-1, keepdims=True) + np.float32(data.norm_epsilon))
+                * decode(weight, problem.dtype)
+            )
         if problem.scaling != "none":
             a_shape, b_shape = problem.scale_shapes
             a_scale, b_scale = (np.float32(data.scale * rng.uniform(0.5, 1, x)) for x in (a_shape, (weights, *b_shape)))

@@ -170,6 +170,7 @@ MISTAKES = {
     "the first expert's codes": ("experts int4", TILE, '"expert" if experts else 0', "0"),
     "no corrections": ("bf12", "common/weights/bf12.cuh", "row.correct(pairs, table, k + offset);", ""),
     "the first expert's records": ("experts bf12", "common/epilogue/epilogue.cuh", "{{ each }}", "0"),
+    "a norm with no epsilon": ("normed", "common/schedule/normalise_pass.cuh", " + epsilon", ""),
     "the usual positions": ("sparse", "common/weights/wgmma_sparse.cuh", "stored[batch][slab] ^ ", ""),
     "the first expert's scales": ("experts fp8 rows", "common/epilogue/epilogue.cuh", "{{ each }}", "0"),
     "the first expert's bias": ("experts gated", "common/epilogue/epilogue.cuh", "expert * N;", "0;"),
@@ -212,3 +213,13 @@ def test_a_models_expert_layers_are_tuned_as_grouped_products(tmp_path, database
     (tmp_path / "config.json").write_text(json.dumps(sizes | counts | {"model_type": "mixtral"}))
     rows = tune_json("workload", tmp_path, "--tokens", 24, "--trials", 2, "--db", database)
     assert [(row["m"], row["status"]) for row in rows if row["experts"] == 16] == [(48, "ok")] * 2
+
+
+@pytest.mark.parametrize("name", ["normed", "normed int4", "normed bf12"])
+def test_a_norm_inside_the_kernel_is_right_however_k_is_shared(bench, gpu, name):
+    problem = varied(name, (20, 400, 4096))
+    configs = [Skinny(24, 48), Skinny(8, 80, 256, 2, split=3), Skinny(16, 64, 64, split=2, multicast=2)]
+    configs += [Skinny(24, 48, 128, 3, teams=2), Skinny(8, 64, 256, 2, split=2, teams=3)] * problem.is_packed
+    kernels = build_all(configs, problem, gpu)
+    assert [len(kernel.plan.steps) for kernel in kernels] == [1] * len(configs)
+    assert faults(bench, kernels, problem) == []

@@ -70,6 +70,8 @@ def test_a_header_includes_what_it_needs_and_may_be_included_twice(tmp_path, nam
     problem = make_problem((16, 256, 255)) if dense else PACKED
     if weights := {"sparse.cuh": "2:4", "e2m1.cuh": "nvfp4", "wgmma_bf12.cuh": "bf12"}.get(name.rpartition("/")[2]):
         problem = make_problem((16, 256, 256), weights=weights)
+    if "norm" in name:
+        problem = make_problem((16, 256, 256), prologue="rms_norm")
     (tmp_path / "alone.cu.j2").write_text(f'//% include "{name}"\n' * 2)
     constants = Wgmma(64, 64, 128, swap=int("pass" not in name)).constants(problem)
     assert nvrtc.compile_source(Templates(tmp_path).render("alone", constants), nvrtc.options_for("sm_90a")).cubin

@@ -20,7 +20,7 @@ from tests.runtime.patching.models import assert_close, mlp, randn  # noqa: E402
 def autotune(monkeypatch, tmp_path, database):
     """Tunes against a table of times, in which cuBLASLt takes 20 us. A step takes 10 ms, plus `hit_ms` for each hit."""
 
-    def run(model, step, ours_us=5, hit_ms=-1, **options):
+    def run(model, step, ours_us=5, hit_ms=-1, more_ms=lambda: 0, **options):
         clock, launch = SimpleNamespace(ms=0), pretend_gpu._launch
 
         @contextlib.contextmanager
@@ -36,6 +36,7 @@ def autotune(monkeypatch, tmp_path, database):
         def timed_step(model):
             clock.ms += 10
             step(model)
+            clock.ms += more_ms()
 
         pretend_gpu.pretend_gpu(monkeypatch)
         monkeypatch.setattr("tuner.runtime._patching.serving.launch", timed_launch)
@@ -122,3 +123,24 @@ def test_a_model_on_a_gpu_is_tuned_timed_and_still_right(database, tmp_path):
     assert (report.tuned, report.speedup >= 1) == (1, True)
     report.save(tmp_path / "bundle")
     assert load(tmp_path / "bundle").lookup(4096, 5027, 768).match == "exact"
+
+
+@pytest.mark.parametrize(
+    ("fused_ms", "graphs", "verdict"),
+    [(-1, False, "patched and fused:"), (1, False, "untouched"), (-1, True, "untouched")],
+)
+def test_blocks_are_fused_if_that_wins_and_no_graph_holds_their_weights(
+    autotune, monkeypatch, fused_ms, graphs, verdict
+):
+    from tests.runtime.patching.test_blocks import logits, make
+    from tuner.runtime._patching.blocks import Block
+
+    model, run, fused = make("cpu", num_hidden_layers=1), Block.run, []
+    monkeypatch.setattr(Block, "run", lambda *arguments: fused.append(fused_ms) or run(*arguments))
+    monkeypatch.setattr("tuner._programs.autotuning._has_cuda_graphs", lambda: graphs)
+    expected = logits(model)
+    report = autotune(model, logits, hit_ms=0, more_ms=lambda: fused.pop() if fused else 0)
+    assert f"The model is {verdict}" in str(report)
+    assert ("after rms_norm" in str(report)) == (not graphs)
+    assert_close([logits(model)], [expected])
+    assert bool(fused) == report.patched

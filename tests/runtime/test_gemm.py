@@ -106,3 +106,33 @@ def test_scales_that_fit_several_scalings_are_looked_up_under_each(m, k, n, shap
     request = Request(FP8["a"][:m, :k], FP8["b"][:k, :n], a_scale=zeros(*shapes[0]), b_scale=zeros(*shapes[1]))
     first = describe(request)
     assert [problem.scaling for problem in (first, *other_readings(request, first))] == scalings
+
+
+NORMED = {"a": zeros(4, 16).half(), "b": zeros(16, 8).half(), "norm_weight": zeros(16).half(), "norm_epsilon": 1e-5}
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        ({"norm_epsilon": None}, ValueError, "Give both"),
+        ({"norm_weight": None}, ValueError, "Give both"),
+        ({"norm_weight": zeros(16)}, TypeError, "must be torch.float16, as a is"),
+        ({"norm_weight": zeros(1, 16).half()}, ValueError, r"must be \[16\]"),
+        ({"a": zeros(4, 16), "b": zeros(16, 8), "norm_weight": zeros(16)}, ValueError, "takes bf16 or fp16"),
+    ],
+)
+def test_a_norm_that_does_not_agree_is_named(table, change, error, words):
+    with pytest.raises(error, match=words):
+        table.gemm(**NORMED | change)
+
+
+def test_a_norm_does_not_overflow_fp16_on_its_way(table):
+    a, weight = torch.full((1, 16), 60_000.0).half(), torch.full((16,), 4.0).half()
+    assert table.gemm(a, torch.ones(16, 8).half(), norm_weight=weight, norm_epsilon=0).tolist() == [[64] * 8]
+
+
+def test_a_graph_that_was_saved_before_there_were_norms_still_calls_the_op(table):
+    a, b = torch.randn(3, 8), torch.randn(8, 5)
+    table.gemm(a, b)
+    result = torch.ops.gemm_tuner.gemm(a, b, *[None] * 7, 2.0, None, None, None, False, None, table._number)
+    torch.testing.assert_close(result, 2 * a @ b)

@@ -193,7 +193,9 @@ def test_a_database_from_before_scales_keeps_its_winners_and_takes_scaled_ones(d
     scaled = [make_problem((8, 8, 8), "e4m3", scaling=scaling) for scaling in ("row", "block")]
     scaled += [make_problem((8, 8, 64), weights="int4", zero_points=zeros) for zeros in (False, True)]
     scaled += [make_problem((8, 8, 64), experts=experts) for experts in (0, 4)]
+    scaled.append(make_problem((8, 8, 64), prologue="rms_norm"))
     added = [store_result(database, problem) for problem in scaled]
     assert sorted(winners(database), key=repr) == sorted([*before, *added], key=repr)
     assert sql(database, "PRAGMA foreign_key_check") == []
-    assert sql(database, "SELECT sum(zero_points), max(experts), min(weights) FROM results") == [(1, 4, "dense")]
+    summary = "SELECT sum(zero_points), max(experts), min(weights), sum(prologue = 'rms_norm') FROM results"
+    assert sql(database, summary) == [(1, 4, "dense", 1)]

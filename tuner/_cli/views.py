@@ -32,7 +32,8 @@ def verdict(result: Result) -> str:
 
 def _baseline_name(result: Result) -> str:
     stand_in = "batched " if result.problem.experts else "dense " * result.problem.is_packed
-    return f"{stand_in}cuBLASLt{' + pass' * ('+' in result.baseline_marks)}"
+    remarks = " + pass" * ("+" in result.baseline_marks) + " with no norm" * result.problem.has_prologue
+    return f"{stand_in}cuBLASLt{remarks}"
 
 
 def _print_baseline_kind(result: Result) -> None:

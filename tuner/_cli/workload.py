@@ -66,6 +66,7 @@ def _devices(text: str) -> list[int]:
     help="For a model: the shapes that table.patch asks for, or the fused ones.",
 )
 @click.option("--unfused", is_flag=True, help="For a model: Q, K, V, gate, up and each expert apart.")
+@click.option("--fuse", is_flag=True, help="For a model: the products of table.patch(model, fuse=True).")
 @click.option("--dtype", metavar="TYPE", help="Use this type in place of the file's.")
 @click.option("--lossless", is_flag=True, help="Tune bf16 weights as bf12, for table.patch(model, lossless=True).")
 @click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
@@ -81,6 +82,7 @@ def workload(
     tp: int | None,
     framework: str | None,
     unfused: bool,
+    fuse: bool,
     dtype: str | None,
     lossless: bool,
     bucket: bool,
@@ -122,9 +124,13 @@ def workload(
     deployment = None
     if unfused and framework == "vllm":
         raise InputError("vLLM fuses its layers, so --for vllm does not go with --unfused. Leave one out.")
-    if given or tp or unfused or framework:
-        fused = not unfused and framework != "transformers"
-        deployment = Deployment(counts or Deployment().tokens, tp or 1, fused, list(dict.fromkeys(spans)), framework)
+    if fuse and (unfused or framework == "vllm" or (tp or 1) > 1):
+        raise InputError("--fuse is for Transformers on one GPU, so it goes with no --unfused, --for vllm or --tp.")
+    if given or tp or unfused or framework or fuse:
+        framework = "transformers" if fuse else framework
+        fused = fuse or (not unfused and framework != "transformers")
+        ranges = list(dict.fromkeys(spans))
+        deployment = Deployment(counts or Deployment().tokens, tp or 1, fused, ranges, framework, fuse)
     found = read_workload(file, deployment, dtype=dtype, bucket=bucket, lossless=lossless)
     if lossless and not any(demand.problem.is_bf12 for demand in found.demands):
         raise InputError("No layer is dense bf16 with a K that 32 divides. Leave out --lossless, or add --dtype bf16.")

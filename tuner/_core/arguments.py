@@ -30,6 +30,8 @@ ARGUMENTS = {
     "alpha": Argument("float"),
     "beta": Argument("float"),
     "expert_rows": Argument("const int*", in_extras=False),
+    "norm_weight": Argument("const Element*", in_extras=False),
+    "norm_epsilon": Argument("float", in_extras=False),
 }
 EXTRAS = tuple(name for name, row in ARGUMENTS.items() if row.in_extras)
 CALL_VALUES = (*ADDRESSES, *ARGUMENTS)

@@ -8,7 +8,7 @@ from tuner._core.problem import Problem
 from tuner._core.support import why_unsupported
 
 # By the class of the module's `act_fn`.
-_GATES = {"SiLU": "gated_silu", "SiLUActivation": "gated_silu", "GELUTanh": "gated_gelu"}
+GATES_BY_CLASS = {"SiLU": "gated_silu", "SiLUActivation": "gated_silu", "GELUTanh": "gated_gelu"}
 
 
 def gate_of(module: Any) -> str | None:
@@ -17,7 +17,7 @@ def gate_of(module: Any) -> str | None:
     is_inherited = hasattr(type(module), "_apply_gate") and "_apply_gate" not in module.__dict__
     gate = type(module)._apply_gate.__name__ if is_inherited else None
     is_usual = gate == "_default_apply_gate" and module.has_gate and module.is_concatenated
-    return _GATES.get(type(module.act_fn).__name__) if is_usual else None
+    return GATES_BY_CLASS.get(type(module.act_fn).__name__) if is_usual else None
 
 
 def with_gate(problem: Problem, gate: str | None) -> Problem:

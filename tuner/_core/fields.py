@@ -116,4 +116,6 @@ FIELDS = {
         other_columns=("num_experts", "n_experts"),
         in_old_bundles=0,
     ),
+    # --prologue
+    "prologue": Field(str, "none", "rms_norm normalises each row of A first.", "KIND", in_old_bundles="none"),
 }

@@ -61,6 +61,10 @@ FAST = "fast"
 SCALINGS = {"none": 0, "tensor": 1, "row": 2, "block": 3}
 SCALE_BLOCK = 128
 
+# What is done to A before it is multiplied.
+RMS_NORM = "rms_norm"
+PROLOGUES = {"none": 0, RMS_NORM: 1}
+
 # The two characters say whether A and B are stored transposed.
 LAYOUTS = {"nt": 0, "nn": 1, "tn": 2, "tt": 3}
 
@@ -129,6 +133,13 @@ def parse_scaling(text: str) -> str:
     name = re.sub(r"^per[-_ ]?|[-_ ]?wise$", "", text.strip().lower())
     if name not in SCALINGS:
         raise InputError(f"Unknown scaling {text[:40]!r}. Use one of {', '.join(SCALINGS)}.")
+    return name
+
+
+def parse_prologue(text: str) -> str:
+    name = re.sub(r"^rms[-_ ]?norm$", RMS_NORM, text.strip().lower())
+    if name not in PROLOGUES:
+        raise InputError(f"Unknown prologue {text[:40]!r}. Use {' or '.join(PROLOGUES)}.")
     return name
 
 

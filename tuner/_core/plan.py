@@ -50,6 +50,12 @@ def mentions(expr: Expr, symbol: str) -> bool:
     return any(mentions(operand, symbol) for operand in expr[1:]) if isinstance(expr, tuple) else expr == symbol
 
 
+def substituted(expr: Expr, changes: Mapping[str, Expr]) -> Expr:
+    if isinstance(expr, tuple):
+        return expr[0], substituted(expr[1], changes), substituted(expr[2], changes)
+    return changes.get(expr, expr) if isinstance(expr, str) else expr
+
+
 def spell(expr: Expr) -> str:
     if isinstance(expr, tuple):
         return f"{expr[0]}({spell(expr[1])}, {spell(expr[2])})"

@@ -17,6 +17,7 @@ from tuner._core.formats import (
     WEIGHTS,
     parse_dtype,
     parse_layout,
+    parse_prologue,
     parse_scaling,
     parse_weights,
     usual_group_size,
@@ -53,6 +54,7 @@ class Problem:
     group_size: int = 0
     zero_points: bool = False
     experts: int = 0
+    prologue: str = "none"
 
     @property
     def shape(self) -> str:
@@ -124,6 +126,10 @@ class Problem:
         return self.epilogue != "none" or self.scaling != "none" or self.out_dtype in FP8 or self.has_row_factors
 
     @property
+    def has_prologue(self) -> bool:
+        return self.prologue != "none"
+
+    @property
     def takes_extras(self) -> bool:
         """Whether its kernels have the parameters of common/extras.cuh."""
         return self.is_fused or self.batch > 1 or self.is_bf12
@@ -170,8 +176,14 @@ class Problem:
         return self.experts - self.expert_rows.count(0)
 
     @property
+    def has_stand_in(self) -> bool:
+        return self.is_packed or self.experts > 0 or self.has_prologue
+
+    @property
     def stand_in(self) -> "Problem":
-        """The nearest problem that cuBLASLt can take: with dense 16-bit operands, or with equal groups as a batch."""
+        """The nearest problem that cuBLASLt can take: no prologue, dense 16-bit operands, equal groups as a batch."""
+        if self.has_prologue:
+            return replace(self, prologue="none").stand_in
         if self.experts:
             busy, scaling = self.busy_experts, "none" if self.scaling == "none" else "tensor"
             return replace(self, m=(2 * self.m + busy) // (2 * busy), batch=busy, scaling=scaling, experts=0).stand_in
@@ -218,6 +230,7 @@ class Problem:
             "bias": side_bytes * weights * self.n * ("bias" in self.terms),
             "addend": side_bytes * self.batch * self.m * self.n * ("beta" in self.terms),
             "expert_rows": 4 * self.experts,
+            "norm_weight": self.element_bytes * self.k * self.has_prologue,
         }
         return {name: size for name, size in sizes.items() if size}
 
@@ -237,6 +250,7 @@ class Problem:
             f"to {self.out_dtype}": self.out_dtype != _usual_output(self.dtype, scaled=self.is_packed),
             f"{self.scaling} scales": self.scaling not in ("none", "tensor"),
             "fast": self.acc_dtype == FAST,
+            f"after {self.prologue}": self.has_prologue,
             f"with {self.epilogue}": self.epilogue != "none",
             f"batch {self.batch}": self.batch != 1,
         }
@@ -298,6 +312,7 @@ def make_problem(
     group_size: int | None = None,
     zero_points: bool = False,
     experts: int = 0,
+    prologue: str = "none",
 ) -> Problem:
     """Normalises the spellings and fills in the defaults. `require_supported` may still refuse the result."""
     dtype, epilogue = parse_dtype(dtype), parse_epilogue(epilogue)
@@ -317,4 +332,5 @@ def make_problem(
         group_size=group_size or (usual_group_size(shape[2], weights) if weights in QUANTISED else 0),
         zero_points=bool(zero_points),
         experts=experts,
+        prologue=parse_prologue(prologue),
     )

@@ -113,7 +113,7 @@ class Pick:
 
     def is_deployable(self, problem: Problem) -> bool:
         """Whether one call of the library does all that our kernel does. It keeps no running maximum for fp8."""
-        return not (self.separate_pass or problem.out_dtype in FP8 or problem.is_packed or problem.experts)
+        return not (self.separate_pass or problem.out_dtype in FP8 or problem.has_stand_in)
 
     def serves_any_m(self, problem: Problem) -> bool:
         """Whether the library can be deployed at other Ms too. With block scales it takes only multiples of four."""
@@ -234,6 +234,7 @@ class Result:
         if self.baseline is None:
             return None
         stand_in = " even batch" if self.problem.experts else " dense" * self.problem.is_packed
+        stand_in += " without prologue" * self.problem.has_prologue
         return f"cublaslt{stand_in}{'+elementwise' * self.baseline.pick.separate_pass}"
 
     @property
@@ -241,8 +242,7 @@ class Result:
         """The marks that tables put before the baseline: ~ if cuBLASLt ran a stand-in for the problem, and + if another
         kernel followed it.
         """
-        stand_in = self.problem.is_packed or self.problem.experts > 0
-        return "~ " * stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
+        return "~ " * self.problem.has_stand_in + "+ " * self.baseline.pick.separate_pass if self.baseline else ""
 
     @property
     def backend(self) -> Backend:

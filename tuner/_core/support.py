@@ -5,7 +5,17 @@ from collections.abc import Iterator
 
 from tuner._core.activations import TERMS, activations_in
 from tuner._core.errors import UnsupportedError
-from tuner._core.formats import FAST, FP8, GROUP_SIZES, OPERAND_DTYPES, OUTPUT_DTYPES, SCALE_BLOCK, SPARSE, WEIGHTS
+from tuner._core.formats import (
+    FAST,
+    FP8,
+    GROUP_SIZES,
+    OPERAND_DTYPES,
+    OUTPUT_DTYPES,
+    PROLOGUES,
+    SCALE_BLOCK,
+    SPARSE,
+    WEIGHTS,
+)
 from tuner._core.hardware import HOPPER, TENSOR_CORE_CAPABILITY, Gpu
 from tuner._core.packing import SIDE_ROWS
 from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, MAX_EXPERTS, Problem
@@ -15,7 +25,14 @@ _FP8_CAPABILITY = 89
 
 def why_unsupported(problem: Problem, gpu: Gpu | None = None) -> str | None:
     """Says why no kernel takes the problem, or returns None. Without a `gpu`, a kernel for any card counts."""
-    rules = _types(problem), _weights(problem), _experts(problem), _epilogue(problem), _scales(problem)
+    rules = (
+        _types(problem),
+        _weights(problem),
+        _experts(problem),
+        _prologue(problem),
+        _epilogue(problem),
+        _scales(problem),
+    )
     return next(itertools.chain(*rules, _hardware(problem, gpu)), None)
 
 
@@ -84,6 +101,19 @@ def _experts(problem: Problem) -> Iterator[str]:
         yield f"Experts take the layout nt, or in 16 bits nn, not {problem.layout}. Store the weights [E,N,K]."
     if (problem.lda | problem.ldb) * problem.element_bytes % 16:
         yield f"Experts' rows must be whole 16 bytes. Pad A's and B's to a multiple of {16 // problem.element_bytes}."
+
+
+def _prologue(problem: Problem) -> Iterator[str]:
+    if not problem.has_prologue:
+        return
+    if problem.prologue not in PROLOGUES:
+        yield f"No kernel has the prologue {problem.prologue!r}. Use {' or '.join(PROLOGUES)}."
+    if problem.element_bytes != 2:
+        yield f"{problem.prologue} takes bf16 or fp16, not {problem.dtype}. Normalise A beforehand."
+    if problem.layout != "nt" or problem.batch > 1 or problem.experts:
+        yield f"{problem.prologue} takes the layout nt, with no batch or experts. Normalise A beforehand."
+    if problem.k % 8:
+        yield f"{problem.prologue} needs 8 to divide K, which is {problem.k}. Normalise A beforehand."
 
 
 def _epilogue(problem: Problem) -> Iterator[str]:

@@ -95,7 +95,7 @@ def can_describe(problem: Problem) -> bool:
     # It pads each row of B's block scales, and each column of A's, to four.
     padded = problem.scaling == "block" and (problem.m % 4 or problem.scale_shapes[0][1] % 4)
     converts = problem.out_dtype in FP8 and problem.dtype not in FP8
-    return not (padded or converts or problem.terms - {"alpha", "beta", *_EPILOGUES})
+    return not (padded or converts or problem.has_prologue or problem.terms - {"alpha", "beta", *_EPILOGUES})
 
 
 class _Operation:

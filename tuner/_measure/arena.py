@@ -6,7 +6,6 @@ from itertools import accumulate, product
 
 from tuner._core.errors import UnsupportedError
 from tuner._core.hardware import ceil_div
-from tuner._core.plan import float_bits
 from tuner._core.problem import Problem
 from tuner._core.results import Protocol, Status
 from tuner._gpu import context
@@ -71,10 +70,7 @@ class Arena:
         places = [{name: buffer.address for name, buffer in self._guarded.items()}]
         for start in range(self._rotation, self._rotation + extra * self.set_bytes, self.set_bytes):
             places.append({name: start + offset for name, offset in zip(sizes, offsets, strict=True)})
-        data = make_data(problem)
-        self.sets: list[Operands] = [
-            {"alpha": float_bits(data.alpha), "beta": float_bits(data.beta)} | p for p in places
-        ]
+        self.sets: list[Operands] = [make_data(problem).numbers | place for place in places]
         inputs = [name for name in sizes if name not in _OUTPUTS]
         for seed, (operands, name) in enumerate(product(self.sets, inputs)):
             harness.fill(problem, name, operands[name], sizes[name], seed)

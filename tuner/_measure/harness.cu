@@ -3,9 +3,10 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u64 = unsigned long long;
 
-// harness.py declares the enums Type, Scaling and Weights and the macro FOR_EACH_FUNCTION from the tables, above this.
+// harness.py declares the enums and the macro FOR_EACH_FUNCTION from the tables, above this.
 static_assert(TYPE_COUNT == 8, "read, write and compare must handle the new type");
 static_assert(SCALING_COUNT == 4, "a_factor and b_factor must handle the new scaling");
+static_assert(PROLOGUE_COUNT == 2, "reference must handle the new prologue");
 static_assert(WEIGHTS_COUNT == 8, "unpack must handle the new weight format");
 
 #define FOR_EACH(i, count) \
@@ -76,6 +77,11 @@ __device__ float random_normal(u64 seed, u64 i, float deviation) {
 
 extern "C" __global__ void fill_normal(void* data, u64 count, u64 seed, float deviation, int type) {
   FOR_EACH(i, count) write(data, i, type, random_normal(seed, i, deviation));
+}
+
+// Neighbouring rows differ in size, so that a norm which takes the wrong row's factor shows.
+extern "C" __global__ void fill_uneven_rows(void* data, u64 count, u64 seed, float deviation, int type, u64 K) {
+  FOR_EACH(i, count) write(data, i, type, random_normal(seed, i, deviation / (1 << i / K % 3)));
 }
 
 extern "C" __global__ void fill_scales(float* data, u64 count, u64 seed, float largest) {
@@ -171,15 +177,23 @@ extern "C" __global__ void checksum(const u8* data, u64 size, u64* total) {
 
 // Strides are in elements. Pointers that the problem lacks are null. `ends` has the row at which each expert stops.
 struct Case {
-  const void *a, *b, *c, *bias, *addend;
+  const void *a, *b, *c, *bias, *addend, *norm_weight;
   const float *a_scale, *b_scale, *out_scale;
   const int* ends;
   u64 M, N, K, batch, a_m, a_k, b_n, b_k;
   int type, out_type, side_type, scaling, function, is_gated, weights, group_size, zero_points, experts;
-  float alpha, beta, relative, absolute, floor, largest;
+  float alpha, beta, norm_epsilon, relative, absolute, floor, largest;
 };
 
+// What an RMS norm multiplies row m by, beside its weight.
+__device__ double norm_factor(const Case& p, u64 m) {
+  double squares = 0;
+  for (u64 k = 0; k < p.K; ++k) squares += (double)read(p.a, m * p.K + k, p.type) * read(p.a, m * p.K + k, p.type);
+  return 1 / sqrt(squares / p.K + p.norm_epsilon);
+}
+
 __device__ double a_factor(const Case& p, u64 m, u64 k) {
+  if (p.norm_weight) return read(p.norm_weight, k, p.type);
   return p.scaling == SCALING_NONE ? 1
                                    : p.a_scale[p.scaling == SCALING_TENSOR ? 0
                                                : p.scaling == SCALING_ROW  ? m
@@ -259,6 +273,9 @@ reference(const Case p, float* product, u64 expert, u64 first, u64 end) {
   const u64 M = p.M, N = p.N, K = p.K, batch = blockIdx.y;
   const u64 columns = (N + 63) / 64, m0 = first + blockIdx.x / columns * 64, n0 = blockIdx.x % columns * 64;
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
+  __shared__ double factors[64];
+  if (threadIdx.x < 64)
+    factors[threadIdx.x] = p.norm_weight && m0 + threadIdx.x < end ? norm_factor(p, m0 + threadIdx.x) : 1;
   double sums[4][4] = {};
   for (u64 k0 = 0; k0 < K; k0 += 16) {
     for (int i = y; i < 64; i += 16) {
@@ -276,6 +293,7 @@ reference(const Case p, float* product, u64 expert, u64 first, u64 end) {
   for (int i = 0; i < 4; ++i)
     for (int j = 0; j < 4; ++j) {
       const u64 m = m0 + y + 16 * i, n = n0 + x + 16 * j;
+      sums[i][j] *= factors[y + 16 * i];
       if (m < end && n < N)
         product[(batch * M + m) * N + n] =
             p.out_type == INT32 ? __int_as_float((int)(long long)sums[i][j]) : (float)sums[i][j];

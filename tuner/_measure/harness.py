@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from tuner._core.activations import ACTIVATIONS
-from tuner._core.formats import DTYPES, ELEMENT_BYTES, SCALINGS, SPARSE, WEIGHTS
+from tuner._core.formats import DTYPES, ELEMENT_BYTES, PROLOGUES, SCALINGS, SPARSE, WEIGHTS
 from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.packing import HEADER_BYTES
 from tuner._core.plan import bits_float
@@ -28,7 +28,7 @@ POISON = 0xFF
 _THREADS = 256
 _SPACER_BYTES = 4096
 _TALLY = struct.Struct("QQQddff")
-_ADDRESSES = ("a", "b", "c", "bias", "addend", "a_scale", "b_scale", "out_scale")
+_ADDRESSES = ("a", "b", "c", "bias", "addend", "norm_weight", "a_scale", "b_scale", "out_scale")
 _FUNCTIONS = ("identity", *dict.fromkeys(row.function for row in ACTIVATIONS.values()))
 
 
@@ -39,7 +39,7 @@ class _Case(ctypes.Structure):
         *((name, c_uint64) for name in (*_ADDRESSES, "ends", "M", "N", "K", "batch", "a_m", "a_k", "b_n", "b_k")),
         *((name, c_int) for name in ("type", "out_type", "side_type", "scaling", "function", "is_gated")),
         *((name, c_int) for name in ("weights", "group_size", "zero_points", "experts")),
-        *((name, c_float) for name in ("alpha", "beta", "relative", "absolute", "floor", "largest")),
+        *((name, c_float) for name in ("alpha", "beta", "norm_epsilon", "relative", "absolute", "floor", "largest")),
     )
 
 
@@ -69,6 +69,7 @@ def _declarations() -> str:
         "Type": {name: row.number for name, row in DTYPES.items()},
         "Scaling": {f"scaling_{name}": number for name, number in SCALINGS.items()},
         "Weights": {f"weights_{row.c_name}": row.number for row in WEIGHTS.values()},
+        "Prologue": {f"prologue_{name}": number for name, number in PROLOGUES.items()},
         "Function": {f"function_{name}": number for number, name in enumerate(_FUNCTIONS)},
     }
     lines = [
@@ -83,7 +84,7 @@ class Harness:
     def __init__(self, cubin: bytes, gpu: Gpu, stream: context.Stream) -> None:
         module = Module(cubin)
         fills = "fill_normal", "fill_scales", "fill_bytes", "fill_side", "fill_fp4_scales"
-        names = *fills, "fill_bf12_codes", "fill_bf12_table", "checksum", "reference", "compare"
+        names = *fills, "fill_uneven_rows", "fill_bf12_codes", "fill_bf12_table", "checksum", "reference", "compare"
         self._functions = {name: module.function(name) for name in names}
         self._stream = stream
         self._max_blocks = 8 * gpu.sm_count
@@ -103,12 +104,16 @@ class Harness:
             self._fill("fill_scales", address, size_bytes // 4, seed, largest)
         elif name == "expert_rows":
             self._stream.write(address, _int32s(problem.expert_rows))
+        elif name == "a" and problem.has_prologue:
+            style = c_float(data.deviation), c_int(DTYPES[problem.dtype].number), c_uint64(problem.k)
+            self._fill("fill_uneven_rows", address, problem.m * problem.k, seed, *style)
         elif name == "b" and problem.is_bf12:
             self._fill_bf12(problem, address, seed)
         elif name == "b" and problem.is_packed:
             self._fill_packed(problem, address, seed)
         else:
-            dtype, deviation = (problem.dtype, data.deviation) if name in ("a", "b") else (problem.side_dtype, 1)
+            is_operand = name in ("a", "b", "norm_weight")
+            dtype, deviation = (problem.dtype, data.deviation) if is_operand else (problem.side_dtype, 1)
             self._fill_normal(address, size_bytes, seed, dtype, deviation)
 
     def reference(self, problem: Problem, operands: Operands, product: int) -> None:
@@ -199,6 +204,7 @@ def _case(problem: Problem, operands: Operands, ends: int) -> _Case:
         **{name: getattr(problem, name) for name in ("batch", "is_gated", "group_size", "zero_points", "experts")},
         **{name: bits_float(operands[name]) if name in problem.terms else 1 for name in ("alpha", "beta")},
         **tolerance(problem)._asdict(),
+        norm_epsilon=bits_float(operands.get("norm_epsilon", 0)),
         ends=ends,
         type=DTYPES[problem.dtype].number,
         out_type=DTYPES[problem.out_dtype].number,

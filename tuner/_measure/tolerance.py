@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
+from tuner._core.arguments import ARGUMENTS
 from tuner._core.formats import FAST, FP8
+from tuner._core.plan import float_bits
 from tuner._core.problem import Problem
 
 # Half a unit in the last place: at its largest over the value, and among the subnormals.
@@ -31,6 +33,16 @@ class Data(NamedTuple):
     out_scale: float
     alpha: float = 0.7
     beta: float = -1.3
+
+    @property
+    def norm_epsilon(self) -> float:
+        """It is large enough for a kernel that left it out to be wrong."""
+        return self.deviation**2 / 16
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """The bits of each argument of a call that is a number."""
+        return {name: float_bits(getattr(self, name)) for name, row in ARGUMENTS.items() if not row.is_address}
 
 
 class Tolerance(NamedTuple):
@@ -75,6 +87,8 @@ def _loss(problem: Problem) -> float:
     if problem.dtype == "fp32":
         return (4 * math.sqrt(k) + 16) * 2.0**-24
     steps = (k * problem.element_bytes / 32 + 16) * 2.0**-23
+    if problem.has_prologue:  # it rounds each element of A again, with errors that deviate by under half their bound
+        return steps + 1.5 * _ROUNDING[problem.dtype][0]
     if problem.dtype not in FP8:
         return steps
     # They keep 14 bits of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.

@@ -53,7 +53,7 @@ def autotune(
     database = Path(db or os.environ.get("TUNE_DB") or "tuning.db")
     say: Callable[[str], None] = partial(print, "gemm-tuner:", file=sys.stderr) if progress else lambda _: None
 
-    if not (demands := demands_of(record(model, step))):
+    if not (demands := demands_of(record(model, step, fuses=not _has_cuda_graphs()))):
         verdict = "The model is untouched: the step ran none of its products on a GPU."
         return Report(verdict, False, None, None, 0, [], _table([]), [])
     index = next((x.device.index for x in model.parameters() if x.is_cuda), 0)
@@ -70,9 +70,15 @@ def autotune(
     return Report(verdict, is_patched, 1e3 * before_s, 1e3 * after_s, tuned, products, table, entries)
 
 
-def record(model: Any, step: Callable[[Any], object]) -> Counter[Problem]:
+def _has_cuda_graphs() -> bool:
+    """Fusing moves weights, whose old addresses a graph that was captured earlier would go on reading."""
+    segments = torch.cuda.memory_snapshot() if torch.cuda.is_initialized() else []
+    return any(any(segment["segment_pool_id"]) for segment in segments)
+
+
+def record(model: Any, step: Callable[[Any], object], *, fuses: bool = False) -> Counter[Problem]:
     """Counts one step's products on a GPU that a patch would reach. Compiled code runs eagerly, so that they show."""
-    patch(model, recorder := Recorder(), {})
+    patch(model, recorder := Recorder(fuses=fuses), {})
     try:
         with torch.compiler.set_stance("force_eager"):
             step(model)
@@ -116,6 +122,7 @@ def _keep_what_helps(
     """
     dispatcher, wins = table._dispatcher, any(entry.backend == "kernel" for entry in entries)
     patches = [TablePatch(table, host_us) for host_us in (HOST_US, 0) if wins]
+    patches += [TablePatch(table, fuses=True)] * any(entry.problem.has_prologue for entry in entries)
     arrangements: list[Callable[[], object]] = [partial(unpatch, model)]
     arrangements += [partial(patch, model, how, dispatcher.layers_left_alone) for how in patches]
     run = partial(step, model)
@@ -131,7 +138,8 @@ def _keep_what_helps(
     if best and best.is_ahead_of(plain):
         chosen()
         after = f"{1e3 * best.median_s:,.3f} ms"
-        verdict = f"The model is patched: a step takes {after} instead of {before}, "
+        how = "patched and fused" if patches[arrangements.index(chosen) - 1].fuses else "patched"
+        verdict = f"The model is {how}: a step takes {after} instead of {before}, "
         return f"{verdict}{plain.median_s / best.median_s:.3f} times as fast.", True, plain.median_s, best.median_s
     cause = f"patched it took {1e3 * best.median_s:,.3f} ms, which is no clear gain" if best else "no kernel won"
     return f"The model is untouched: a step takes {before}, and {cause}.", False, plain.median_s, plain.median_s

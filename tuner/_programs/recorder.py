@@ -8,7 +8,7 @@ from typing import Any
 from tuner._core.problem import Problem
 from tuner._core.support import why_unsupported
 from tuner.runtime._dense_experts import problems_of
-from tuner.runtime._patching import serving
+from tuner.runtime._patching import blocks, serving
 from tuner.runtime._patching.experts import layer_of
 from tuner.runtime._patching.interception import scope
 from tuner.runtime._patching.products import key_of, operands_of, read_product
@@ -22,7 +22,8 @@ class Recorder:
 
     is_idle = False
 
-    def __init__(self) -> None:
+    def __init__(self, *, fuses: bool = False) -> None:
+        self._fuses = fuses
         self.classes: dict[type, type] = {}
         self.counts: Counter[tuple[bool, Problem | None, str]] = Counter()
         self._readings: dict[Hashable, tuple[bool, Problem | None, str]] = {}
@@ -51,6 +52,18 @@ class Recorder:
                 scope.is_open, scope.server = outer
 
         return counted
+
+    def block_members(self, base: Any) -> dict[str, Callable[..., Any]]:
+        """A block's fused products are counted beside its plain ones, since only a race can choose between them."""
+
+        def forward(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+            if len(arguments) == 1 and (block := blocks.Block(layer)).takes(x := arguments[0]) and x.numel():
+                problems = [replace(p, m=x.numel() // x.shape[-1]) for p in blocks.problems_of(*block.sizes)]
+                if not any(map(why_unsupported, problems)):
+                    self.counts.update((serving.gpu_of(x.device) is not None, problem, MISS) for problem in problems)
+            return base.forward(layer, *arguments, **keywords)
+
+        return {"forward": forward} if self._fuses else {}
 
     def serve(self, a: Any, b: Any, bias: Any) -> None:
         if (reading := self._readings.get(key := key_of(a, b, bias))) is None:

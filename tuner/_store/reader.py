@@ -79,7 +79,7 @@ class Reader:
         SELECT gpu_id, problems.* FROM (SELECT DISTINCT problem_id, gpu_id FROM runs)
         JOIN gpus ON gpus.id = gpu_id JOIN problems ON problems.id = problem_id
         ORDER BY name, sm_count, dtype, layout, out_dtype, acc_dtype, scaling, epilogue, batch,
-            experts, weights, group_size, zero_points, n, k, m
+            experts, weights, group_size, zero_points, prologue, n, k, m
         """
         keys = {(row["gpu_id"], row["id"]): (gpus[row["gpu_id"]], rows.problem(row)) for row in self._rows(query)}
         return {ids: key for ids, key in keys.items() if selects(*key, key[1].m)}

@@ -304,3 +304,21 @@ SELECT gpu, intervals.first_m || '..' || last_m || 'x' || n || 'x' || k AS shape
 FROM intervals JOIN finalists ON finalists.id = finalist_id JOIN kernels ON kernels.id = kernel_id
 JOIN run_log USING (run_id) LEFT JOIN baselines USING (run_id);
 """)
+
+
+@MIGRATIONS(name="008_prologues")
+def _prologues(db: Database) -> None:
+    """The key gains a column, and so does each view of a problem."""
+    views = {view.name: view.schema for view in db.views if "zero_points, experts," in view.schema}
+    for name in views:
+        db.execute(f"DROP VIEW {name}")
+    db.executescript("""
+ALTER TABLE problems ADD COLUMN prologue TEXT NOT NULL DEFAULT 'none' /* none or rms_norm */;
+DROP INDEX problems_by_key;
+CREATE UNIQUE INDEX problems_by_key ON problems (
+    m, n, k, dtype, layout, out_dtype, acc_dtype, epilogue, batch, scaling, weights, group_size, zero_points, experts,
+    prologue
+);
+""")
+    for schema in views.values():
+        db.execute(schema.replace("zero_points, experts,", "zero_points, experts, prologue,"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from tuner._core.blocks import GATES
 from tuner._core.errors import InputError
 from tuner._core.hardware import ceil_div
 from tuner._core.settings import Settings
@@ -47,8 +48,6 @@ class Layer(NamedTuple):
 
 Layers: TypeAlias = Iterator[Layer]
 MAX_LAYERS = 2000
-# By a config's `hidden_act`.
-_GATES = {"silu": "gated_silu", "gelu_pytorch_tanh": "gated_gelu"}
 # Each layer's module within a block. Fused layers go by their first part.
 _MODULES = {
     **{name: f"self_attn.{name}_proj" for name in ("q", "k", "v", "o", "q_a", "q_b", "kv_b")},
@@ -116,7 +115,7 @@ class Model:
         if routing.per_token > experts:
             raise InputError(f"num_experts_per_tok is {routing.per_token}, of only {experts} experts. Correct one.")
         yield _layer("router", experts, self.hidden, blocks)
-        gate = _GATES.get(self.settings.text("hidden_act") or "")
+        gate = GATES.get(self.settings.text("hidden_act") or "")
         for layer in self.mlp("expert_", self.shared(width_key), blocks):
             yield layer._replace(routing=routing, gate=gate if layer.name == "expert_gate_up" else None)
 

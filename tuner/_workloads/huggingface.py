@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tuner._core import blocks
 from tuner._core.errors import InputError, UnsupportedError, install_command
 from tuner._core.experts import with_gate
 from tuner._core.formats import parse_dtype
@@ -38,7 +39,7 @@ _SKIPPED_SETTINGS = {
 class Deployment(NamedTuple):
     """How the model is served. `spans` are ranges of tokens, each a first and a last, and replace `tokens`.
 
-    `framework` is transformers or vllm, if the user said.
+    `framework` is transformers or vllm, if the user said. `fuses_blocks` asks for what a patch with `fuse` runs.
     """
 
     tokens: Sequence[int] = (1, 16, 64)
@@ -46,6 +47,7 @@ class Deployment(NamedTuple):
     fused: bool = True
     spans: Sequence[tuple[int, int]] = ()
     framework: str | None = None
+    fuses_blocks: bool = False
 
 
 def recognises(document: Any) -> bool:
@@ -61,6 +63,9 @@ def read(
     found = _layers(document, text, deployment)
     found = [_padded(item, text, deployment) for item in found] if deployment.framework == "vllm" else found
     types = _Types(dtype, None, []) if dtype else _types(text, outer, folder)
+    if deployment.fuses_blocks:
+        gate = _gate_of_blocks(text, types)
+        found = [item._replace(gate=gate) if isinstance(item, Layer) else item for item in found]
     kinds = [kind for layer in found if isinstance(layer, Layer) for kind in _kinds(layer, types.quantisation)]
     if schemes := dict.fromkeys(str(kind.scheme) for kind in kinds if kind.scheme):
         note = f"The checkpoint is {' and '.join(schemes)}. Its routers and exempt layers stay {types.dtype}."
@@ -126,6 +131,17 @@ def _types(text: Settings, outer: Settings, folder: Path | None) -> _Types:
     return _Types(quantisation.model_dtype(dtype) if quantisation else dtype, quantisation, notes)
 
 
+def _gate_of_blocks(text: Settings, types: _Types) -> str:
+    gate = blocks.GATES.get(text.text("hidden_act") or "silu")
+    if text.text("model_type") not in blocks.MODEL_TYPES or not gate:
+        raise InputError(
+            f"--fuse knows the gated blocks of {', '.join(blocks.MODEL_TYPES)}, and no other. Leave it out."
+        )
+    if types.quantisation:
+        raise InputError("A quantised checkpoint's blocks are not fused. Leave out --fuse.")
+    return gate
+
+
 class _Kind(NamedTuple):
     """Those of a layer's modules that are quantised alike."""
 
@@ -152,6 +168,8 @@ def _use(kind: _Kind, tokens: int, types: _Types, deployment: Deployment) -> Use
         grouped = replace(problem, m=parse_dimension(f"{layer.name}'s M", str(routed)), experts=experts)
         grouped = with_gate(grouped, layer.gate if deployment.framework else None)
         problem, calls = (problem, calls) if why_unsupported(grouped) else (grouped, 1)
+    if deployment.fuses_blocks and layer.gate and layer.name in blocks.PRODUCTS:
+        problem = blocks.in_block(problem, layer.name, layer.gate)
     remarks = {_GROUPED_NOTE if problem.experts else _EXPERT_NOTE: experts > 1, _LATENT_NOTE: layer.name == "kv_b"}
     notes = (*types.notes, *(note for note, applies in remarks.items() if applies))
     return Use(problem, kind.repeats * calls, f"{tokens} token{'s' * (tokens > 1)}", layer.name, notes)

@@ -47,7 +47,7 @@ def read_workload(
             if deployment and source != _MODEL:
                 if not deployment.spans or deployment.ranks > 1 or not deployment.fused or deployment.framework:
                     raise InputError(
-                        f"It is {source}. --tp, --for, --unfused and a list of --tokens are only for {_MODEL}. "
+                        f"It is {source}. --tp, --for, --fuse, --unfused and a list of --tokens are only for {_MODEL}. "
                         "A range such as --tokens 1..8192 replaces every M in any file."
                     )
                 found = _over_spans(found, deployment.spans)

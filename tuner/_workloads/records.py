@@ -85,8 +85,10 @@ def _deepbench(fields: Mapping[str, str]) -> Use:
     stated, *_, first_m = _ours({**fields, "dtype": "fp16"} if untyped else fields)
     if first_m:
         raise InputError("a_t and b_t describe a column-major product, whose m cannot be a range. Use layout.")
-    if stated.is_packed or stated.experts:
-        raise InputError("a_t and b_t describe a dense product, with no packed weights or experts. Use layout.")
+    if stated.has_stand_in:
+        raise InputError(
+            "a_t and b_t describe a dense product, with no packed weights, experts or prologue. Use layout."
+        )
     types = stated.dtype, stated.dtype
     call = Call(stated.m, stated.n, stated.k, transposes, types, stated.out_dtype, stated.batch)
     call = call._replace(epilogue=stated.epilogue, scaling=stated.scaling, fast_accum=stated.fast_accum)

@@ -77,9 +77,8 @@ class Skipped:
 
 def _retyped(problem: Problem, dtype: str) -> Problem:
     shape = problem.m, problem.n, problem.k
-    return make_problem(
-        shape, dtype, problem.layout, epilogue=problem.epilogue, batch=problem.batch, experts=problem.experts
-    )
+    kept = {name: getattr(problem, name) for name in ("layout", "epilogue", "batch", "experts", "prologue")}
+    return make_problem(shape, dtype, **kept)
 
 
 def _lossless(problem: Problem) -> Problem:

@@ -101,6 +101,8 @@ class Table:
         amax: Any = None,
         fast_accum: bool = False,
         expert_rows: Any = None,
+        norm_weight: Any = None,
+        norm_epsilon: float | None = None,
         out: Any = None,
     ) -> Any:
         """`activation(alpha * (a_scale * a) @ (b_scale * b) + beta * addend + bias)`, in one kernel.
@@ -110,11 +112,14 @@ class Table:
 
         `b` may be a packed weight, which stands for its transpose. With `expert_rows`, int32 [E] on the device, `a` is
         [M, K] and `b` is [E, K, N]: each expert in turn takes that many rows, with its own `b_scale` and `bias`.
+
+        With `norm_weight`, which is [K], and `norm_epsilon`, each row of `a` first goes through an RMS norm.
         """
         b, packing = b._as_operand(expert_rows) if type(b) is PackedWeight else (b, None)
         arrays = {"a": a, "b": b, "bias": bias, "addend": addend, "a_scale": a_scale, "b_scale": b_scale}
         # PyTorch 2.7 cannot trace `|` between dicts.
-        arrays = {**arrays, "out_scale": out_scale, "amax": amax, "expert_rows": expert_rows, "out": out}
+        arrays = {**arrays, "out_scale": out_scale, "amax": amax, "expert_rows": expert_rows}
+        arrays = {**arrays, "norm_weight": norm_weight, "out": out}
 
         def run(*tensors: Any) -> Any:
             given = dict(zip(arrays, tensors, strict=True))
@@ -124,6 +129,7 @@ class Table:
                 **given,
                 alpha=None if alpha is None else float(alpha),
                 beta=None if beta is None else float(beta),
+                norm_epsilon=None if norm_epsilon is None else float(norm_epsilon),
                 activation=activation,
                 out_dtype=self._torch.dtype_named(out_dtype),
                 fast_accum=bool(fast_accum),
@@ -136,16 +142,17 @@ class Table:
         result = _arrays.through_dlpack(run, *arrays.values(), hosts=["torch"])
         return result if out is None else out
 
-    def patch(self, model: Any, *, lossless: bool = False) -> int:
+    def patch(self, model: Any, *, fuse: bool = False, lossless: bool = False) -> int:
         """Runs a PyTorch model's products on our kernels where that is quicker, and returns how many layers it reached.
 
         That covers its backward pass, and `torch.compile`. Every other product stays PyTorch's own.
+        With `fuse`, a Llama-style block whose four fused products were tuned runs as those, when it needs no gradient.
         With `lossless`, each bf16 layer that has a bf12 entry holds its weight in 12 bits, and that gets no gradient.
         """
         from tuner.runtime._patching.modules import patch
         from tuner.runtime._patching.patches import TablePatch
 
-        return patch(model, TablePatch(self), self._dispatcher.layers_left_alone, lossless=lossless)
+        return patch(model, TablePatch(self, fuses=fuse), self._dispatcher.layers_left_alone, lossless=lossless)
 
     def unpatch(self, model: Any) -> None:
         """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels, but not lossless weights."""
@@ -198,6 +205,7 @@ class Table:
         group_size: int | None = None,
         zero_points: bool = False,
         experts: int = 0,
+        prologue: str = "none",
     ) -> Lookup:
         """What dense, aligned operands would get.
 
@@ -222,6 +230,7 @@ class Table:
                 group_size=group_size,
                 zero_points=zero_points,
                 experts=operator.index(experts),
+                prologue=prologue,
             )
             if gpu:
                 return index.find(index.card_named(gpu), problem)

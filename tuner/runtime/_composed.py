@@ -88,6 +88,8 @@ def _scales(request: Request) -> list[Any]:
 def _product(request: Request, problem: Problem) -> Any:
     """Multiplies the operands, and applies block scales but no others."""
     a, b = request.a, unpack(request.b, problem.packing, with_factors=False).t() if problem.is_packed else request.b
+    if problem.has_prologue:
+        a = functional.rms_norm(a.float(), (problem.k,), request.norm_weight.float(), request.norm_epsilon).to(a.dtype)
     if problem.scaling == "block":
         a_scale = request.a_scale.reshape(*a.shape[:-1], len(request.b_scale)).repeat_interleave(SCALE_BLOCK, -1)
         b_scale = request.b_scale.repeat_interleave(SCALE_BLOCK, 0).repeat_interleave(SCALE_BLOCK, 1)

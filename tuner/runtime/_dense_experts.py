@@ -62,8 +62,9 @@ def spans_of(number: int, gpu: int, *layer: Any) -> tuple[Span, ...]:
     return tuple(spans)
 
 
-def measured_entry(dispatcher: Dispatcher, gpu: int, problem: Problem) -> Entry | None:
-    if not problem.m or (entry := dispatcher.find(gpu, problem, {})) is None or entry.backend != "kernel":
+def measured_entry(dispatcher: Dispatcher, gpu: int, problem: Problem, *, ours_only: bool = True) -> Entry | None:
+    entry = dispatcher.find(gpu, problem, {}) if problem.m else None
+    if entry is None or (ours_only and entry.backend != "kernel"):
         return None
     first_m, last_m = entry.span or (entry.problem.m,) * 2
     return entry if first_m <= problem.m <= last_m else None

@@ -13,7 +13,7 @@ from tuner._core.problem import Problem
 from tuner.runtime._composed import composed, rounded, unrounded
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
-from tuner.runtime._request import Request, describe, operand_dtype, other_readings, schema
+from tuner.runtime._request import TABLE_AT, Request, describe, operand_dtype, other_readings, schema
 from tuner.runtime._tensors import (
     are_ordinary_too,
     autocast_dtype,
@@ -38,7 +38,8 @@ def gemm(number: int, request: Request, out: Any) -> Any:
     elif needs_gradient:
         result = rounded(torch.ops.gemm_tuner.gemm_unrounded(*request.arguments), request)
     else:
-        result = (_op if request.amax is None else _op_with_amax)(*request.arguments, number)
+        op, arguments = _op if request.amax is None else _op_with_amax, request.arguments
+        result = op(*arguments[:TABLE_AT], number, *arguments[TABLE_AT:])
     return result if out is None else out.copy_(result)
 
 
@@ -48,7 +49,9 @@ def _autocast(request: Request) -> Request:
         return request
     if request.packing and request.packed_dtype.itemsize == 2:
         dtype = request.packed_dtype
-    request = replace(request, a=cast(request.a, dtype), b=cast(request.b, dtype))
+    request = replace(
+        request, a=cast(request.a, dtype), b=cast(request.b, dtype), norm_weight=cast(request.norm_weight, dtype)
+    )
     side = request.result_dtype
     if side.itemsize == 1:
         side = request.a.dtype if request.a.element_size() > 1 else torch.bfloat16
@@ -99,6 +102,7 @@ def _run(dispatcher: Dispatcher, request: Request, out: Any = None) -> Any:
         ],
         request.alpha is None,
         request.beta is None,
+        request.norm_epsilon is None,
         request.activation,
         request.out_dtype,
         request.fast_accum,
@@ -150,6 +154,7 @@ def _as_kernels_take(request: Request, problem: Problem) -> Request:
         a_scale, b_scale = a_scale.reshape(problem.scale_shapes[0]).t().contiguous(), b_scale.mT
     uneven = request.b.ndim < 3 and flatten(request.a.shape, request.a.stride(), 0) is None
     sides = {"b_scale": b_scale, "bias": request.bias, "addend": request.addend, "expert_rows": request.expert_rows}
+    sides["norm_weight"] = request.norm_weight
     a = request.a.contiguous() if uneven else request.a
     return replace(
         request, a=a, a_scale=a_scale, **{name: x.contiguous() for name, x in sides.items() if x is not None}
@@ -203,19 +208,19 @@ def _is_apart(out: Any, request: Request) -> bool:
 
 def _is_bare(request: Request, problem: Problem) -> bool:
     """Whether PyTorch's plain product is all of the request."""
-    is_plain = not (problem.is_fused or problem.is_packed or problem.experts)
+    is_plain = not (problem.is_fused or problem.has_stand_in)
     return is_plain and problem.element_bytes > 1 and request.a.dtype == request.result_dtype
 
 
 def _op_eager(*arguments: Any) -> Any:
-    request, table = Request(*arguments[:-1]), arguments[-1]
+    request, table = Request(*arguments[:TABLE_AT], *arguments[TABLE_AT + 1 :]), arguments[TABLE_AT]
     # A graph saved by another process may name a table that this one has not loaded.
     result = _run(DISPATCHERS[table], request) if table in DISPATCHERS else composed(request, describe(request))
     return result.contiguous()
 
 
 def _op_fake(*arguments: Any) -> Any:
-    request = Request(*arguments[:-1])
+    request = Request(*arguments[:TABLE_AT])
     return request.a.new_empty(request.result_shape, dtype=request.result_dtype)
 
 
@@ -226,16 +231,16 @@ def _op_unrounded(*arguments: Any) -> Any:
 
 # Inductor fails on an op that may write to an optional argument if that is None, so `amax` has an op of its own.
 _op = torch.library.custom_op(
-    "gemm_tuner::gemm", _op_eager, mutates_args=(), schema=f"({schema()}, int table) -> Tensor"
+    "gemm_tuner::gemm", _op_eager, mutates_args=(), schema=f"({schema(has_table=True)}) -> Tensor"
 )
 _op_with_amax = torch.library.custom_op(
     "gemm_tuner::gemm_amax",
     _op_eager,
     mutates_args=("amax",),
-    schema=f"({schema(amax='Tensor(a!)')}, int table) -> Tensor",
+    schema=f"({schema(has_table=True, amax='Tensor(a!)')}) -> Tensor",
 )
 _op.register_fake(_op_fake)
 _op_with_amax.register_fake(_op_fake)
 # The compiler expands this one into PyTorch's own operations, and differentiates those.
-torch.library.define("gemm_tuner::gemm_unrounded", f"({schema()}) -> Tensor")
+torch.library.define("gemm_tuner::gemm_unrounded", f"({schema(has_table=False)}) -> Tensor")
 torch.library.impl("gemm_tuner::gemm_unrounded", "CompositeImplicitAutograd", _op_unrounded)

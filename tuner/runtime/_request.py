@@ -10,7 +10,7 @@ from torch import Tensor
 from tuner._core.activations import ACTIVATIONS
 from tuner._core.arguments import ARGUMENTS
 from tuner._core.errors import InputError
-from tuner._core.formats import FP8, SCALE_BLOCK, parse_dtype
+from tuner._core.formats import FP8, RMS_NORM, SCALE_BLOCK, parse_dtype
 from tuner._core.packing import Packing
 from tuner._core.problem import Problem, make_problem
 from tuner._core.support import why_unsupported
@@ -68,6 +68,8 @@ class Request:
     out_dtype: Any = None
     fast_accum: bool = False
     packing: str | None = None
+    norm_weight: Any = None
+    norm_epsilon: float | None = None
 
     @property
     def arguments(self) -> list[Any]:
@@ -121,12 +123,15 @@ _SCHEMA_TYPES = {
     **{"activation": "str?", "out_dtype": "ScalarType?", "fast_accum": "bool", "packing": "str?"},
 }
 _TENSORS = [name for name in _ARGUMENTS if _SCHEMA_TYPES[name].startswith("Tensor")]
+# Where an op takes its table's number. What follows has defaults, so that graphs which were saved without it load.
+TABLE_AT = _ARGUMENTS.index("norm_weight")
 _GATED = tuple(name for name, row in ACTIVATIONS.items() if row.is_gated)
 
 
-def schema(**changes: str) -> str:
+def schema(*, has_table: bool, **changes: str) -> str:
     """Returns a request's arguments as PyTorch declares an op's. `changes` gives some of them another type."""
-    return ", ".join(f"{(_SCHEMA_TYPES | changes)[name]} {name}" for name in _ARGUMENTS)
+    declared = [f"{(_SCHEMA_TYPES | changes)[name]} {name}" for name in _ARGUMENTS]
+    return ", ".join([*declared[:TABLE_AT], *["int table"] * has_table, *(f"{x}=None" for x in declared[TABLE_AT:])])
 
 
 def other_readings(request: Request, problem: Problem) -> list[Problem]:
@@ -172,6 +177,7 @@ def describe(request: Request) -> Problem:
         fast_accum=request.fast_accum,
         weights=packing.weights if packing else "dense",
         experts=0 if request.expert_rows is None else request.b_shape[0],
+        prologue="none" if request.norm_weight is None else RMS_NORM,
     )
     problem = replace(problem, group_size=packing.group_size, zero_points=packing.zero_points) if packing else problem
     problem = replace(problem, scaling=_scalings(request, problem)[0]) if request.is_scaled else problem
@@ -251,6 +257,12 @@ def _check_sides(request: Request, problem: Problem) -> None:
             raise TypeError(f"{name} is {tensor.dtype}. With a {request.result_dtype} output it must be {side}.")
         if tensor is not None and tuple(tensor.shape) != shape:
             raise ValueError(f"{name} is {list(tensor.shape)}. It must be {list(shape)}.")
+    if (request.norm_weight is None) != (request.norm_epsilon is None):
+        raise ValueError("An RMS norm has a norm_weight and a norm_epsilon. Give both, or neither.")
+    if problem.has_prologue and request.norm_weight.dtype != request.a.dtype:
+        raise TypeError(f"norm_weight is {request.norm_weight.dtype}. It must be {request.a.dtype}, as a is.")
+    if problem.has_prologue and tuple(request.norm_weight.shape) != (problem.k,):
+        raise ValueError(f"norm_weight is {list(request.norm_weight.shape)}. It must be [{problem.k}].")
     if request.beta is not None and request.addend is None:
         raise ValueError("beta multiplies the addend, and none was given. Pass addend, or leave out beta.")
     for name, tensor in (("out_scale", request.out_scale), ("amax", request.amax)):

@@ -15,7 +15,7 @@ from tuner._core.kernel import dense_symbols
 from tuner._core.packing import HEADER_BYTES
 from tuner._core.plan import Plan, TensorMap, evaluate, mentions
 from tuner._core.problem import make_problem
-from tuner._kernels.families import FAMILIES, Mma, Wgmma
+from tuner._kernels.families import FAMILIES, Mma, Skinny, Wgmma
 
 GPU = typical_gpu("sm_90a")
 ADDRESSES = {"a": 1 << 40, "b": 2 << 40, "c": 3 << 40, "workspace": 4 << 40}
@@ -88,7 +88,7 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
     plan = config.plan(problem, GPU)
     maps = [x for x in gemm_step(plan).arguments if isinstance(x, TensorMap)]
     assert bool(maps) == (config.family in ("wgmma", "skinny"))
-    free, names, sizes = symbols["workspace"], ["a", "b", "c"], list(problem.operand_bytes)
+    copies, names, sizes = [], ["a", "b", "c"], list(problem.operand_bytes)
     if problem.is_packed and maps and config.swap:
         side_at = problem.packing.side_at
         symbols |= {"codes": symbols["b"] + HEADER_BYTES, "side": symbols["b"] + side_at}
@@ -110,9 +110,9 @@ def test_tensor_maps_keep_the_drivers_rules_and_cover_an_operand_or_a_copy_in_wo
             assert stride * rows == size
         else:
             assert stride * rows >= size
-            assert address >= free
-            free = address + stride * rows
-    assert free <= symbols["workspace"] + evaluate(plan.workspace_bytes, symbols)
+            copies.append((address, address + stride * rows))
+    ends = [0, *(end - symbols["workspace"] for copy in sorted(copies) for end in copy)]
+    assert sorted([*ends, size := evaluate(plan.workspace_bytes, symbols)]) == [*ends, size]
 
 
 def test_a_copied_operand_may_lie_anywhere():
@@ -139,3 +139,21 @@ def test_dependent_launch_is_asked_for_only_where_the_kernel_waits():
     config, problem = Mma(64, 64, 32, 32, 32, 3, 1, "xor", 8, 128), make_problem((64, 64, 64))
     asked = {arch: config.plan(problem, typical_gpu(arch)).steps[0].dependent_launch for arch in ("89", "90", "120")}
     assert asked == {"89": False, "90": True, "120": True}
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "entries"),
+    [
+        (Skinny(16, 64, split=2), "bf16", ["gemm"]),
+        (Skinny(16, 64, split=2), "fp16", ["normalise", "gemm"]),
+        (Skinny(128, 64), "bf16", ["normalise", "gemm"]),
+        (Wgmma(64, 64, split_k="even"), "bf16", ["normalise", "gemm", "reduce"]),
+    ],
+)
+def test_a_norm_is_done_once_in_the_kernel_or_ahead_of_it(config, dtype, entries):
+    problem = make_problem((16, 256, 512), dtype, prologue="rms_norm")
+    plan, symbols = config.plan(problem, GPU), dense_symbols(problem, 132) | ADDRESSES
+    assert [step.entry for step in plan.steps] == entries
+    assert (gemm_step(plan).arguments[0].address == "a") == (entries == ["gemm"])
+    assert plan.unmet(symbols | {"lda": 520}) is None
+    assert all(plan.unmet(symbols | change) for change in ({"a": 8}, {"lda": 516}, {"norm_weight": 8}))

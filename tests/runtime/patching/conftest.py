@@ -38,3 +38,15 @@ def table_for(device, tmp_path):
         return load(make_bundle(tmp_path / "bundle", [replace(one(x), **times | changes) for x in problems]))
 
     return make
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The activation of each product that goes through `gemm`."""
+    from tuner.runtime import _fused
+
+    made, run = [], _fused._run
+    monkeypatch.setattr(
+        _fused, "_run", lambda table, asked, *out: made.append(asked.activation) or run(table, asked, *out)
+    )
+    return made

@@ -6,7 +6,6 @@ import pytest
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 from tests.runtime.patching.models import assert_close, products, randn  # noqa: E402
-from tuner.runtime import _fused  # noqa: E402
 from tuner.runtime._routing import through_experts  # noqa: E402
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "vocab_size": 32, "pad_token_id": 0}
@@ -26,16 +25,6 @@ def experts(kind, device):
     for parameter in module.parameters():
         parameter.normal_(0, 0.2)
     return module.to(device)
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """The activation of each of our grouped products."""
-    made, run = [], _fused._run
-    monkeypatch.setattr(
-        _fused, "_run", lambda table, asked, *out: made.append(asked.activation) or run(table, asked, *out)
-    )
-    return made
 
 
 def routed(device, tokens):

@@ -7,7 +7,7 @@ from tuner._core.activations import ACTIVATIONS, TERMS
 from tuner._core.arguments import ARGUMENTS
 from tuner._core.errors import InputError
 from tuner._core.fields import FIELDS
-from tuner._core.formats import DTYPES, LAYOUTS, SCALINGS, WEIGHTS
+from tuner._core.formats import DTYPES, LAYOUTS, PROLOGUES, SCALINGS, WEIGHTS
 from tuner._core.plan import OPERATORS, SYMBOLS
 from tuner._core.problem import Problem
 
@@ -30,6 +30,7 @@ _ENUMS = {
     "epilogue": _enum("GT_", TERMS),
     "scaling": _enum("GT_SCALING_", SCALINGS),
     "weights": {name: _Constant(f"GT_WEIGHTS_{row.c_name}", row.number) for name, row in WEIGHTS.items()},
+    "prologue": _enum("GT_PROLOGUE_", PROLOGUES),
 }
 GATED_TERMS = " | ".join(_ENUMS["epilogue"][name].name for name, row in ACTIVATIONS.items() if row.is_gated)
 

@@ -36,6 +36,7 @@ enum { /* EPILOGUE */ };
 /* Whether A and B are stored transposed. GT_NT has B stored [n,k], as the weight of a linear layer is. */
 typedef enum { /* LAYOUT */ } gt_layout;
 typedef enum { /* WEIGHTS */ } gt_weights;
+typedef enum { /* PROLOGUE */ } gt_prologue;
 typedef enum { GT_MATCH_MISS, GT_MATCH_NEAREST, GT_MATCH_EXACT } gt_match;
 
 /* Start from gt_dense_problem, which also sets any fields that later versions add. */
@@ -57,6 +58,9 @@ typedef struct {
   int group_size, zero_points;
   int experts;                  /* if not 0, so many Bs lie stride_b apart, each with its own b_scale and bias */
   CUdeviceptr expert_rows;      /* an int32 for each: how many of A's rows, in turn, it takes */
+  gt_prologue prologue;
+  CUdeviceptr norm_weight;      /* for GT_PROLOGUE_RMS_NORM: k of A's type */
+  float norm_epsilon;
 } gt_problem;
 
 typedef struct {

@@ -151,6 +151,7 @@ static inline gt_status gt_gemm(const gt_context* context, const gt_problem* p, 
     return GT_INVALID_ARGUMENT;
   if (p->scaling > GT_SCALING_TENSOR && (!p->a_scale || (!p->b_scale && !p->weights))) return GT_INVALID_ARGUMENT;
   if (p->experts < 0 || !p->experts != !p->expert_rows) return GT_INVALID_ARGUMENT;
+  if (!p->prologue != !p->norm_weight) return GT_INVALID_ARGUMENT;
   if (p->batch > 1 && p->stride_c < dense.ldc) return GT_INVALID_ARGUMENT;
   /* A value that the key does not ask for would be passed over in silence. */
   if ((!(p->epilogue & GT_ALPHA) && p->alpha != 1) || (!(p->epilogue & GT_BIAS) && p->bias) ||

@@ -8,6 +8,7 @@ from tuner._core.formats import DTYPES, WEIGHTS
 from tuner._core.kernel import Knob
 from tuner._core.packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
 from tuner._core.problem import Problem
+from tuner._kernels.families import normalising
 from tuner._kernels.families.launch import vector
 
 
@@ -38,6 +39,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "activation": problem.activation or "none",
         "activation_function": ACTIVATIONS[problem.activation].function if problem.activation else "identity",
         "experts": problem.experts,
+        "norm_threads": normalising.THREADS * problem.has_prologue,
         **(_packing_constants(problem) if problem.is_packed else {}),
     }
 

@@ -47,6 +47,8 @@ class Work(NamedTuple):
     # The plan's other steps, and all that they add to the traffic.
     other_launches: int = 0
     other_bytes: int = 0
+    # Whether it does the prologue itself, which otherwise is one more step.
+    normalises: bool = False
 
 
 def usable_sms(gpu: Gpu, cluster: int) -> int:
@@ -79,5 +81,7 @@ def estimate_us(work: Work, resident_blocks: int, problem: Problem, gpu: Gpu) ->
     limit: float = (busy**_SHARPNESS + waiting**_SHARPNESS + streaming**_SHARPNESS) ** (1 / _SHARPNESS)
     launch_us = _LAUNCH_US if resident_blocks > together else _CROWDED_LAUNCH_US
     others_us = work.other_launches * _FURTHER_LAUNCH_US + work.other_bytes / (gpu.memory_gbps * 1e3)
+    if problem.has_prologue and not work.normalises:
+        others_us += _FURTHER_LAUNCH_US + _LATENCY_US + 2 * a_bytes / (gpu.memory_gbps * 1e3)
     launch_us += _CLUSTER_US * (work.cluster > 2)
     return (launch_us + others_us + limit + waves * work.tile_cycles / cycles_per_us) * work.handicap

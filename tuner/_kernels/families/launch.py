@@ -8,6 +8,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.packing import SIDE_ROWS
 from tuner._core.plan import STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
 from tuner._core.problem import MAX_BATCH, MAX_DIMENSION, Problem
+from tuner._kernels.families.normalising import after_pass
 from tuner._kernels.families.packed_parts import row_factors, side_table
 
 CHUNK_BYTES = 16  # the widest access
@@ -105,7 +106,7 @@ def step(
 def make_plan(
     problem: Problem, steps: Iterable[Step], preconditions: Iterable[Precondition], workspace_bytes: Expr = 0
 ) -> Plan:
-    """The rules for the sizes and for C are added to those given."""
+    """The rules for the sizes and for C are added to those given, and so is a pass for any prologue."""
     steps = tuple(steps)
     sizes = [
         *(Precondition(size, minimum=1, maximum=MAX_DIMENSION) for size in "mnk"),
@@ -115,4 +116,5 @@ def make_plan(
         sizes.append(Precondition("n", multiple_of=problem.gated_multiple))
     output = whole_vectors(problem, "c", vector(problem.out_n, problem.out_bytes))
     grids = (Precondition(launch.grid[0], minimum=1, maximum=MAX_COUNT) for launch in steps)
-    return Plan(steps, (*sizes, *preconditions, *output, *grids), workspace_bytes)
+    plan = Plan(steps, (*sizes, *preconditions, *output, *grids), workspace_bytes)
+    return after_pass(plan) if problem.has_prologue else plan

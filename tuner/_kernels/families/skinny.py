@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.kernel import Knob
-from tuner._core.plan import Plan
+from tuner._core.plan import Plan, Scalar, TensorMap
 from tuner._core.problem import Problem
 from tuner._core.summation import Summation
-from tuner._kernels.families import hopper, packed
+from tuner._kernels.families import hopper, normalising, packed
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work
 from tuner._kernels.families.launch import OUTPUT, SIZES, STEP_BYTES, make_plan, step, tile_count
@@ -17,6 +17,9 @@ from tuner._kernels.families.repack import repack_for
 
 # The long operand is read once for every tile of the short side, and those are at most 256 wide.
 _MAX_SHORT_SIDE = 1024
+# Every block normalises all of its rows of A, so with more chunks than this to a thread a pass should be quicker.
+_MAX_NORM_TURNS = 8
+_NORM_DEPTHS = 16, 32, 64, 128, 256
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,16 @@ class Skinny(Config):
             hopper.panel_tile(problem, "b", self.bn, self.bk, self.swizzle),
         )
 
+    def _norm_turns(self, problem: Problem) -> int:
+        """Counts the 16-byte chunks of a stage that a thread normalises. It is zero if the kernel does not do that.
+
+        In fp16 a value times its weight could overflow, before the row's factor had brought it down.
+        """
+        if not (problem.has_prologue and problem.dtype == "bf16" and self.swap and self.bk in _NORM_DEPTHS):
+            return 0
+        turns = ceil_div(self.bm * self.bk // 8, 128 * self._consumers)
+        return turns if turns <= _MAX_NORM_TURNS else 0
+
     def reject_tiling(self) -> Reason | None:
         whole_patches = self.bm % 8 == 0 and self.bn % (8 if self.swap else 16) == 0
         fits = self._cluster <= hopper.MAX_CLUSTER and 1 in (self.teams, self.multicast)
@@ -112,6 +125,8 @@ class Skinny(Config):
         inbox_bytes = ceil_div(ceil_div(rows, 16) * columns // 8, self._shares) * (self._shares - 1) * 512 + 8
         registers = columns // 2 + 20 + hopper.loop_registers(problem, 1, columns, self.swap, self.bk)
         team_bytes = self.stages * stage_bytes + slack_bytes + inbox_bytes
+        if turns := self._norm_turns(problem):
+            registers, team_bytes = registers + turns + 12, team_bytes + 8 + 4 * self._shares * self.bm
         shared_bytes = team_bytes if self.teams == 1 else self.teams * ceil_div(team_bytes, 1024) * 1024
         return Footprint(self.teams * (128 * self._consumers + 32), shared_bytes, registers)
 
@@ -121,6 +136,8 @@ class Skinny(Config):
         slice_steps = max(1, self.bk * problem.element_bytes // STEP_BYTES)
         # Each slice, or each 128 of K that is promoted, waits for the tensor cores to drain.
         waiting_cycles = 56.25 / slice_steps + (problem.promotes and not problem.is_packed) * (15 + columns / 8)
+        if turns := self._norm_turns(problem):
+            waiting_cycles += (40 + 25 * turns * min(1, problem.m / self.bm)) / slice_steps
         clusters = problem.batch * ceil_div(problem.m, self._span[0]) * ceil_div(problem.n, self._span[1])
         warpgroups = self._consumers * self.teams * ceil_div(clusters * self._cluster, gpu.sm_count)
         adding_cycles = 300 + 200 * self.split + rows * columns / 7 if self.split > 1 else 0
@@ -142,6 +159,7 @@ class Skinny(Config):
             handicap=(1.03 if (short_side > columns) == self.evict_first else 1.0) * (NO_BETTER if oversized else 1.0),
             other_launches=bool(repack.operands),
             other_bytes=2 * repack.copied_bytes,
+            normalises=turns > 0,
         )
 
     def behaviour(self, problem: Problem) -> Hashable:
@@ -153,10 +171,23 @@ class Skinny(Config):
         return replace(whole, k_split="shares", k_parts=self._shares, k_slice=self.bk) if self._shares > 1 else whole
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
-        return hopper.tile_constants(*self._tiles(problem), self.bk, 1, self._result[1]) | repack_for(problem).constants
+        tiles = hopper.tile_constants(*self._tiles(problem), self.bk, 1, self._result[1])
+        norm = {"normalises": 1, "norm_threads": 0} if self._norm_turns(problem) else {"normalises": 0}
+        return {**tiles, **repack_for(problem).constants, **norm}
 
     def plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, footprint = self._tiles(problem), repack_for(problem), self.footprint(problem)
+        arguments: list[Scalar | TensorMap] = [
+            *a.tensor_maps(repack, "a"),
+            *b.tensor_maps(repack, "b"),
+            *OUTPUT,
+            *SIZES,
+        ]
+        rules = list(repack.preconditions)
+        if self._norm_turns(problem):
+            arguments += normalising.ARGUMENTS
+            rules += normalising.RULES
+            problem = replace(problem, prologue="none")  # so that no pass is added
         gemm = step(
             "gemm",
             problem,
@@ -165,6 +196,6 @@ class Skinny(Config):
             threads=footprint.threads,
             cluster=self._cluster,
             shared_bytes=footprint.shared_bytes,
-            arguments=(*a.tensor_maps(repack, "a"), *b.tensor_maps(repack, "b"), *OUTPUT, *SIZES),
+            arguments=arguments,
         )
-        return make_plan(problem, [*repack.steps(gpu), gemm], repack.preconditions, repack.workspace_bytes)
+        return make_plan(problem, [*repack.steps(gpu), gemm], rules, repack.workspace_bytes)

@@ -92,8 +92,10 @@ class Definition:
         return frozenset().union(*(formula.names for formula in formulas))
 
     def why_unsuited(self, problem: Problem, gpu: Gpu | None = None) -> str | None:
-        if problem.is_packed or problem.experts:
-            return f"{self.path} cannot take {problem}: a kernel of your own has dense weights and no experts."
+        if problem.has_stand_in:
+            return (
+                f"{self.path} cannot take {problem}: a kernel of your own has dense weights and no experts or prologue."
+            )
         usual = [make_problem((1, 1, 1), problem.dtype).out_dtype]
         for field, listed in self.takes.items():
             allowed = listed or usual

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tuner.runtime._patching.lossless import PackedLayer
+from tuner.runtime._patching.packed_layers import PackedLayer
 from tuner.runtime._patching.products import FLOAT_DTYPES
 from tuner.runtime._routing import is_experts
 

@@ -14,10 +14,13 @@ from torch._dynamo.eval_frame import skip_code
 from torch.nn.utils import parametrize
 
 from tuner.runtime._patching import inductor
+from tuner.runtime._patching.blocks import is_class_of_block
 from tuner.runtime._patching.exporting import KeepingTunedOps, is_exporting
+from tuner.runtime._patching.fusing import prepare_blocks
 from tuner.runtime._patching.interception import interceptor, scope
 from tuner.runtime._patching.layers import survey_layers
-from tuner.runtime._patching.lossless import PackedLayer, pack_layers, restore
+from tuner.runtime._patching.lossless import pack_layers
+from tuner.runtime._patching.packed_layers import PackedLayer, restore
 from tuner.runtime._patching.patches import Patch, TablePatch
 from tuner.runtime._routing import is_class_of_experts
 
@@ -30,6 +33,8 @@ def patch(model: Any, how: Patch, left_alone: dict[str, str], *, lossless: bool 
     """Returns the number of layers that were reached, and adds the others to `left_alone`."""
     unpatch(model)
     inductor.register_passes()
+    if isinstance(how, TablePatch) and how.fuses:
+        left_alone |= prepare_blocks(model, how.table, lossless=lossless)
     if lossless and isinstance(how, TablePatch):
         left_alone |= pack_layers(model, how.table)
     for module in (entries := dict.fromkeys(_entry_points(model))):
@@ -92,6 +97,8 @@ def _subclass(base: Any, how: Patch) -> type:
     members[inductor.PATCH_ATTRIBUTE] = staticmethod(lambda: how)
     if is_class_of_experts(base):
         members["forward"] = how.around_experts(base.forward)
+    if is_class_of_block(base):
+        members |= how.block_members(base)
     return how.classes.setdefault(base, type(base)(base.__name__, (base,), members))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from tuner.runtime._dispatch import Dispatcher
-from tuner.runtime._patching import experts
+from tuner.runtime._patching import experts, fusing
 from tuner.runtime._patching.interception import Server
 from tuner.runtime._patching.serving import HOST_US, TableServer, is_capturing
 
@@ -33,6 +33,9 @@ class Patch(Protocol):
     def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps the `forward` of a class of Transformers' experts."""
 
+    def block_members(self, base: Any) -> dict[str, Callable[..., Any]]:
+        """Returns the methods that it replaces in a class of Llama-style blocks."""
+
 
 @dataclass
 class _Account:
@@ -45,8 +48,8 @@ class TablePatch:
     that is time lost. So each size of input has an account, and is left wholly to PyTorch if it does not pay.
     """
 
-    def __init__(self, table: Any, host_us: float = HOST_US) -> None:
-        self.table, self.host_us = table, host_us
+    def __init__(self, table: Any, host_us: float = HOST_US, fuses: bool = False) -> None:
+        self.table, self.host_us, self.fuses = table, host_us, fuses
         self.dispatcher: Dispatcher = table._dispatcher
         self.classes: dict[type, type] = {}
         self._accounts: dict[Any, _Account] = {}
@@ -56,7 +59,7 @@ class TablePatch:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TablePatch, (self.table, self.host_us)
+        return TablePatch, (self.table, self.host_us, self.fuses)
 
     @property
     def is_idle(self) -> bool:
@@ -64,6 +67,9 @@ class TablePatch:
 
     def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         return experts.served(forward, self.dispatcher, self.host_us)
+
+    def block_members(self, base: Any) -> dict[str, Callable[..., Any]]:
+        return fusing.members(base, self.dispatcher) if self.fuses else {}
 
     def server_for(self, module: Any, size: int) -> Server | None:
         if is_capturing():
