@@ -8,7 +8,11 @@ import pytest
 
 from tests.store.records import GPU, store_result
 from tests.support import tune, tune_json
+from tests.tuning.timetable import Timetable
 from tuner._core.problem import make_problem
+from tuner._tuning.options import Options, Recipe
+from tuner._tuning.tuner import Tuner
+from tuner._workloads.importer import read_workload
 
 ODD_NAME = '=cmd|"[bold]x", y'
 READERS = [["db", "list"], ["db", "show", "--shape", "64x64x64"], ["export", "--format", "json"], ["doctor"]]
@@ -111,3 +115,20 @@ def test_shipped_results_are_read_from_anywhere_and_never_written(tmp_path):
     for command in ("db", "list", "--db", "x.db"), ("explain", *shape[:2], "--profile"), ("db", "prune"):
         done = tune(*command, "--shipped", cwd=tmp_path)
         assert (done.returncode, "--shipped" in done.stderr) == (2, True)
+
+
+def test_a_normalised_lossless_product_goes_from_its_search_to_every_reader(database, tmp_path):
+    flags = "--shape", "16x256x512", "--weights", "bf12", "--prologue", "RMSNorm"
+    problem = make_problem((16, 256, 512), weights="bf12", prologue="rms_norm")
+    recipe = Recipe(Options(families=["wgmma"], trials=1))
+    recipe.scope = {}
+    Tuner(GPU, Timetable(dict.fromkeys((4, 8, 16), 30)), database, recipe, lambda _: None).tune(problem)
+    (row,) = tune_json("db", "list", "--db", database)
+    assert (row["backend"], row["baseline"], row["stale"]) == ("kernel", "cublaslt dense without prologue", False)
+    assert str(problem) in tune("explain", *flags, "--db", database).stdout
+    for kind in ("csv", "json", "bundle"):
+        assert tune("export", "--format", kind, "--out", tmp_path / kind, "--db", database).returncode == 0
+    assert [read_workload(tmp_path / kind).demands[0].problem for kind in ("csv", "json")] == [problem] * 2
+    found = [tune("lookup", *given, "--bundle", tmp_path / "bundle", "--json") for given in (flags, flags[:4])]
+    assert ['"exact"' in done.stdout for done in found] == [True, False]
+    assert tune("report", "--out", tmp_path / "report.html", "--db", database).returncode == 0

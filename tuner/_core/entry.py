@@ -69,6 +69,10 @@ class Listing(NamedTuple):
     open: Callable[[], Entry]
     span: tuple[int, int] | None = None
 
+    def is_measured_at(self, m: int) -> bool:
+        first_m, last_m = self.span or (self.problem.m,) * 2
+        return first_m <= m <= last_m
+
     @staticmethod
     def of(entry: Entry) -> "Listing":
         return Listing(entry.card, entry.problem, lambda: entry, entry.span)

@@ -3,6 +3,9 @@
 import shlex
 import sys
 
+# As in pyproject.toml. Earlier releases do not say how their experts are laid out.
+OLDEST_TRANSFORMERS = "5.8"
+
 
 class TunerError(Exception):
     """Something went wrong that is not the input's fault."""

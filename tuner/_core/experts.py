@@ -16,7 +16,7 @@ def gate_of(module: Any) -> str | None:
     # In PyTorch 2.11, Dynamo misreads the name of a bound method.
     is_inherited = hasattr(type(module), "_apply_gate") and "_apply_gate" not in module.__dict__
     gate = type(module)._apply_gate.__name__ if is_inherited else None
-    is_usual = gate == "_default_apply_gate" and module.has_gate and module.is_concatenated
+    is_usual = gate == "_default_apply_gate" and getattr(module, "is_concatenated", False) and module.has_gate
     return GATES_BY_CLASS.get(type(module.act_fn).__name__) if is_usual else None
 
 

@@ -55,6 +55,11 @@ class Index:
         """Returns those with this N and K, for any card and kind of product."""
         return [x for (_, layer), peers in self._peers.items() if (layer.n, layer.k) == (n, k) for x in peers]
 
+    def last_ms(self, layers: Iterable[Problem]) -> list[int]:
+        """Divides M wherever an entry for one of these layers starts or ends, and returns the last M of each part."""
+        spans = [x.span or (x.problem.m,) * 2 for layer in layers for x in self.listings_of(layer.n, layer.k)]
+        return sorted({m for first, last in spans for m in (first - 1, last)})
+
     def card_named(self, name: str, sm_count: int | None = None) -> Card:
         """A card that the table lacks is still a card: every lookup for it misses."""
         names = names_of_model(name, {card.name for card in self.cards})
@@ -95,7 +100,7 @@ def _choose(peers: Sequence[Listing], problem: Problem, symbols: Symbols) -> Loo
         return Lookup("exact" if entry.problem.m == m else "nearest", reasons, entry, measured)
 
     for listing in sorted(peers, key=lambda peer: _precedence(peer, m)):
-        tuned_m, measured = listing.problem.m, _is_measured(listing, m)
+        tuned_m, measured = listing.problem.m, listing.is_measured_at(m)
         is_near = max(tuned_m, m) <= MAX_M_RATIO * min(tuned_m, m)
         if not (measured or is_near or (problem.is_packed and 0 < m < 2**32)):
             too_far.append(f"M={tuned_m} is more than a factor of {MAX_M_RATIO} away.")
@@ -116,17 +121,12 @@ def _choose(peers: Sequence[Listing], problem: Problem, symbols: Symbols) -> Loo
     return Lookup("miss", " ".join([*passed_over, *too_far][:_SHOWN_REASONS]))
 
 
-def _is_measured(listing: Listing, m: int) -> bool:
-    first_m, last_m = listing.span or (listing.problem.m,) * 2
-    return first_m <= m <= last_m
-
-
 def _precedence(listing: Listing, m: int) -> tuple[int, float, int, int]:
     """A point at this M comes first, and then an interval that has it. The rest go by distance, or if the weight is
     packed by the time that they should take. A tie goes to the larger M, and then to a point.
     """
     tuned_m, first_m = listing.problem.m, listing.span[0] if listing.span else 0
-    if _is_measured(listing, m):
+    if listing.is_measured_at(m):
         return 0, 0, 0, first_m
     if listing.problem.is_packed:
         entry = listing.open()

@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from tuner._core.errors import InputError, install_command
+from tuner._core.errors import OLDEST_TRANSFORMERS, InputError, install_command
 from tuner._core.quantisation.reading import SIDE_FILES
 
 _ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -23,7 +23,7 @@ def fetch_config(model_id: str) -> Path:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError
     except ImportError:
-        command = install_command("transformers>=5")
+        command = install_command(f"transformers>={OLDEST_TRANSFORMERS}")
         raise InputError(f"There is no file {model_id}. To read it as a Hub id, run: {command}") from None
     try:
         config = Path(hf_hub_download(model_id, "config.json"))

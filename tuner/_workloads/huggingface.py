@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner._core import blocks
-from tuner._core.errors import InputError, UnsupportedError, install_command
+from tuner._core.errors import OLDEST_TRANSFORMERS, InputError, UnsupportedError, install_command
 from tuner._core.experts import with_gate
 from tuner._core.formats import parse_dtype
 from tuner._core.hardware import ceil_div
@@ -98,7 +98,7 @@ def _layers(document: Mapping[str, Any], text: Settings, deployment: Deployment)
     if not has_transformers:
         named = kind or document.get("model_type") or document.get("architectures")
         what = "--for transformers" if kind in ARCHITECTURES else f"The architecture {named!r:.60}"
-        command = install_command("transformers[torch]>=5")
+        command = install_command(f"transformers[torch]>={OLDEST_TRANSFORMERS}")
         raise InputError(
             f"{what} needs Transformers. Run: {command}\nThese do not: {', '.join(sorted(ARCHITECTURES))}."
         )

@@ -12,7 +12,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from tuner._core.errors import BundleError, InputError, install_command
+from tuner._core.errors import OLDEST_TRANSFORMERS, BundleError, InputError, install_command
 from tuner._core.files import write_user_file
 from tuner._core.problem import Problem, make_problem
 from tuner._deploy.bundle.manifest import MANIFEST
@@ -175,7 +175,8 @@ class Table:
         for a checkpoint that cannot be loaded exactly.
         """
         if importlib.util.find_spec("transformers") is None:
-            raise ImportError(f"from_pretrained needs Transformers. Run: {install_command('transformers>=5')}")
+            command = install_command(f"transformers>={OLDEST_TRANSFORMERS}")
+            raise ImportError(f"from_pretrained needs Transformers. Run: {command}")
         from tuner.runtime._checkpoints.loading import from_pretrained
 
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tuner._core.entry import Entry
+from tuner._core.entry import Entry, Listing
 from tuner._core.experts import with_gate
 from tuner._core.problem import Problem, make_problem
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher
@@ -47,9 +47,8 @@ def grouped_product(number: int, is_transposed: bool) -> Callable[..., Any]:
 @functools.cache
 def spans_of(number: int, gpu: int, *layer: Any) -> tuple[Span, ...]:
     dispatcher, (fused, bare, second) = DISPATCHERS[number], problems_of(*layer)
-    tuned = [x.span or (x.problem.m,) * 2 for p in (bare, second) for x in dispatcher.index.listings_of(p.n, p.k)]
     spans = []
-    for last_m in sorted({m for first, last in tuned for m in (first - 1, last)}):
+    for last_m in dispatcher.index.last_ms((bare, second)):
         entries = [measured_entry(dispatcher, gpu, replace(problem, m=last_m)) for problem in (fused, bare, second)]
         if not ((up := entries[0] or entries[1]) and (down := entries[2])):
             spans.append(Span(last_m))
@@ -66,5 +65,4 @@ def measured_entry(dispatcher: Dispatcher, gpu: int, problem: Problem, *, ours_o
     entry = dispatcher.find(gpu, problem, {}) if problem.m else None
     if entry is None or (ours_only and entry.backend != "kernel"):
         return None
-    first_m, last_m = entry.span or (entry.problem.m,) * 2
-    return entry if first_m <= problem.m <= last_m else None
+    return entry if Listing.of(entry).is_measured_at(problem.m) else None

@@ -62,6 +62,6 @@ def is_class_of_experts(kind: type) -> bool:
 
 
 def is_experts(module: Any) -> bool:
-    """Whether it is one that Transformers lets a backend run, with dense weights."""
-    is_marked = is_class_of_experts(type(module)) and hasattr(module, "is_transposed")
+    """Whether it is one that Transformers lets a backend run, with dense weights, in a release that describes it."""
+    is_marked = is_class_of_experts(type(module)) and hasattr(module, "is_concatenated")
     return is_marked and all(getattr(module._parameters.get(name), "ndim", 0) == 3 for name in product_names(module))

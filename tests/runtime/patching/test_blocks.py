@@ -146,7 +146,10 @@ def test_a_lossless_block_has_four_weights_which_serve_every_m(device, table_for
     ] * 2
     assert_close([logits(model, tokens) for tokens in (6, 1, 40)], expected)
     assert (calls, bits(model)) == (3 * FUSED, state)
-    with model.model.layers[0].self_attn.v_proj.register_forward_hook(lambda *_: None):
+    with (
+        model.model.layers[0].self_attn.v_proj.register_forward_hook(lambda *_: None),
+        pytest.warns(RuntimeWarning, match="slowly unpacked"),
+    ):
         assert_close([logits(model)], expected[:1])
     model.load_state_dict(other.state_dict())
     assert_close([logits(model), logits(copy.deepcopy(model))], [logits(other)] * 2)
@@ -156,3 +159,16 @@ def test_a_lossless_block_has_four_weights_which_serve_every_m(device, table_for
     assert len(packed_names(model)) == 4
     table.unpatch(model)
     assert (bits(model), packed_names(model)) == (bits(other), [])
+
+
+def test_a_compiled_block_follows_a_varying_m_and_an_export_is_the_plain_one(device, table_for, calls):
+    model = make(device, num_hidden_layers=1, use_cache=False)
+    expected = {tokens: logits(model, tokens) for tokens in (3, 5, 6, 9)}
+    table_for(fused_problems(model), span=(9, 12)).patch(model, fuse=True)
+    exported = torch.export.export(model, (torch.ones(2, 6, dtype=torch.long, device=device),), strict=False)
+    assert "merged" not in str(exported.graph)
+    compiled = torch.compile(model, dynamic=True, fullgraph=True)
+    for tokens, wanted in expected.items():
+        calls.clear()
+        assert_close([logits(compiled, tokens)], [wanted])
+        assert len(calls) == 4 * (tokens in (5, 6))

@@ -6,6 +6,7 @@ import pytest
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 from tests.runtime.patching.models import assert_close, products, randn  # noqa: E402
+from tuner._core.experts import gate_of  # noqa: E402
 from tuner.runtime._routing import through_experts  # noqa: E402
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "vocab_size": 32, "pad_token_id": 0}
@@ -88,3 +89,10 @@ def test_another_ranks_experts_add_nothing_whatever_their_rows_hold():
 
     choices, weights = torch.tensor([[2, 0], [3, 1], [-1, 7]]), torch.tensor([[0.5, 0.25]] * 3)
     assert through_experts(torch.tensor([[1.0], [2], [3]]), choices, weights, 3, run).tolist() == [[1.75], [1], [0]]
+
+
+@each_kind
+def test_the_experts_of_a_transformers_that_does_not_describe_them_are_untouched(device, table_for, experts):
+    table = table_of(table_for, experts, routed(device, 8))
+    del experts.has_gate, experts.is_concatenated
+    assert (table.patch(experts, lossless=True), gate_of(experts)) == (0, None)

@@ -11,6 +11,7 @@ from tuner._core.experts import GATES_BY_CLASS
 from tuner._core.formats import BF12, DENSE
 from tuner._core.problem import Problem, make_problem
 from tuner.runtime._fused import gemm
+from tuner.runtime._patching.exporting import is_any_export
 from tuner.runtime._patching.merged import merge, normed_product
 from tuner.runtime._patching.packed_layers import PackedLayer
 from tuner.runtime._request import DTYPES, Request
@@ -77,7 +78,7 @@ class Block:
             return False
         if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
             return False
-        if torch.is_autocast_enabled(x.device.type) or torch.compiler.is_exporting():
+        if torch.is_autocast_enabled(x.device.type) or is_any_export():
             return False
         return not (torch.is_grad_enabled() and any(t.requires_grad for t in (x, *self.layer.parameters())))
 

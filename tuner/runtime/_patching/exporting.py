@@ -13,12 +13,15 @@ from tuner.runtime._request import operand_dtype
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def is_exporting() -> bool:
-    """Dynamo runs this. If it traced PyTorch's function, some versions would answer yes under `torch.compile` too.
+def is_any_export() -> bool:
+    """Dynamo runs this. If it traced PyTorch's function, some versions would answer yes under `torch.compile` too."""
+    return bool(torch.compiler.is_exporting())
 
-    ONNX has no such op as ours, so its exporter does not count.
-    """
-    return bool(torch.compiler.is_exporting() and not torch.onnx.is_in_onnx_export())
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    """ONNX has no such op as ours, so its exporter does not count."""
+    return bool(is_any_export() and not torch.onnx.is_in_onnx_export())
 
 
 class KeepingTunedOps(TorchFunctionMode):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from tuner.runtime._dense_experts import measured_entry
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, bias_pass_us
 from tuner.runtime._patching import serving
 from tuner.runtime._patching.blocks import Block, is_class_of_block, problems_of
-from tuner.runtime._patching.lossless import pack_block
+from tuner.runtime._patching.lossless import pack_block, shared_addresses
 
 
 def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
@@ -21,11 +22,11 @@ def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
     blocks = {name: module for name, module in model.named_modules() if is_class_of_block(type(module))}
     if not blocks:
         return {type(model).__name__: "it has no block that can be fused"}
-    unfused = {}
+    shared, unfused = shared_addresses(model), {}
     for name, layer in blocks.items():
         block = Block(layer)
         reason = block.why_unsuited()
-        if not reason and not (lossless and pack_block(block, table)) and not _is_listed(table._dispatcher, block):
+        if not (reason or (lossless and pack_block(block, table, shared)) or _is_listed(table._dispatcher, block)):
             reason = "its four products were not all tuned"
         if reason:
             unfused[name or type(layer).__name__] = f"it is not fused, since {reason}"
@@ -50,8 +51,10 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
     number, own_forward = dispatcher.number, base.forward
 
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) == 1 and (block := Block(self)).takes(x := arguments[0]) and _is_quicker(number, block, x):
-            return block.run(number, x, keywords)
+        if len(arguments) == 1 and _is_worth_a_look(number, x := arguments[0]):
+            block = Block(self)
+            if block.takes(x) and _is_quicker(number, block, x):
+                return block.run(number, x, keywords)
         return own_forward(self, *arguments, **keywords)
 
     def _apply(self: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -65,6 +68,19 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
 
     is_as_written = own_forward.__module__ == base.__module__
     return {"forward": forward, "_apply": _apply, "__setstate__": __setstate__} if is_as_written else {}
+
+
+def _is_worth_a_look(number: int, x: Any) -> bool:
+    """Reading a block takes the host as long as several launches, which an eager call that is not served would lose."""
+    if torch.compiler.is_compiling():
+        return True
+    return not (x.requires_grad and torch.is_grad_enabled()) and _has_a_norm_at(number, math.prod(x.shape[:-1]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_a_norm_at(number: int, m: int) -> bool:
+    normed = (x for x in DISPATCHERS[number].index.listings if x.problem.has_prologue)
+    return any(x.problem.is_packed or x.is_measured_at(m) for x in normed)
 
 
 def _is_quicker(number: int, block: Block, x: Any) -> bool:
@@ -92,9 +108,8 @@ def _spans(number: int, gpu: int, *sizes: Any) -> tuple[tuple[int, bool], ...]:
         entries = [measured_entry(dispatcher, gpu, replace(x, m=m), ours_only=False) for x in problems]
         return all(entries) and sum(_gain_us(entry) for entry in entries if entry) >= 0
 
-    tuned = [x.span or (x.problem.m,) * 2 for p in problems for x in dispatcher.index.listings_of(p.n, p.k)]
-    ends = sorted({m for first, last in tuned for m in (first - 1, last)})
-    return tuple((max(run), verdict) for verdict, run in itertools.groupby(ends, is_quicker))
+    runs = itertools.groupby(dispatcher.index.last_ms(problems), is_quicker)
+    return tuple((max(run), verdict) for verdict, run in runs)
 
 
 def _gain_us(entry: Entry) -> float:

@@ -18,26 +18,34 @@ from tuner.runtime._routing import is_experts
 
 def pack_layers(model: Any, table: Any) -> dict[str, str]:
     """Packs each layer that the table has bf12 kernels for, and returns by its name why each other one stays dense."""
-    # Only addresses are kept, so that each dense weight is freed as soon as it is packed.
-    owners = Counter(x.data_ptr() for x in _plain_parameters(model))
-    dense = {}
+    shared, dense = shared_addresses(model), {}
     for name, module in model.named_modules():
         if isinstance(module, PackedLayer) or not (isinstance(module, nn.Linear) or is_experts(module)):
             continue
-        is_shared = any(owners[x.data_ptr()] > 1 for x in _plain_parameters(module))
-        if reason := "it shares a parameter" if is_shared else _pack_layer(module, table):
+        if reason := "it shares a parameter" if _has_any(module, shared) else _pack_layer(module, table):
             dense[name or type(module).__name__] = f"it stays dense, since {reason}"
     return dense
 
 
-def pack_block(block: Block, table: Any) -> bool:
+def pack_block(block: Block, table: Any, shared: set[int]) -> bool:
     """Packs a block as its four fused products, if it can. Otherwise its layers may still be packed one by one."""
     device = block.parameters[0].device
-    if device.type != "meta" and all(_is_tuned(table, device, x) for x in problems_of(*block.sizes, is_packed=True)):
+    if device.type == "meta" or _has_any(block.layer, shared):
+        return False
+    if all(_is_tuned(table, device, x) for x in problems_of(*block.sizes, is_packed=True)):
         with contextlib.suppress(Unshrinkable):
             hold(block.groups, table)
             return True
     return False
+
+
+def shared_addresses(model: Any) -> set[int]:
+    """Finds the parameters that several modules have. It holds none, so each weight is freed once it is packed."""
+    return {address for address, count in Counter(x.data_ptr() for x in _plain_parameters(model)).items() if count > 1}
+
+
+def _has_any(module: Any, addresses: set[int]) -> bool:
+    return any(x.data_ptr() in addresses for x in _plain_parameters(module))
 
 
 def _plain_parameters(model: Any) -> list[Any]:

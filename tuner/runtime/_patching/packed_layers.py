@@ -33,8 +33,20 @@ class _Held(NamedTuple):
     requires_grad: bool
 
 
-def _dense(data: Any, packing: str, rows: slice = slice(None)) -> Any:
-    return unpack(data, Packing.from_spelling(packing), rows)
+def _unpack_rows(data: Any, packing: str, first_row: int, rows: int) -> Any:
+    return unpack(data, Packing.from_spelling(packing), slice(first_row, first_row + rows))
+
+
+# It is an op so that a compiler need not trace it.
+_dense = torch.library.custom_op(
+    "gemm_tuner::unpack_rows",
+    _unpack_rows,
+    mutates_args=(),
+    schema="(Tensor data, str packing, SymInt first_row, SymInt rows) -> Tensor",
+)
+_dense.register_fake(
+    lambda data, packing, _, rows: data.new_empty((rows, Packing.from_spelling(packing).k), dtype=torch.bfloat16)
+)
 
 
 class PackedLayer(nn.Module):  # type: ignore[misc]
@@ -44,7 +56,7 @@ class PackedLayer(nn.Module):  # type: ignore[misc]
 
     @property
     def is_in_block(self) -> bool:
-        return bool(self._block)
+        return len(self._block) > 0
 
     @property
     def _groups(self) -> Sequence[Sequence[Any]]:
@@ -55,8 +67,7 @@ class PackedLayer(nn.Module):  # type: ignore[misc]
 
     def _copy(self, name: str) -> Any:
         held = self._held[name]
-        rows = slice(held.first_row, held.first_row + math.prod(held.shape[:-1]))
-        weight = _dense(self._packed(name), held.packing, rows).view(held.shape)
+        weight = _dense(self._packed(name), held.packing, held.first_row, math.prod(held.shape[:-1])).view(held.shape)
         return weight.mT.contiguous() if held.is_transposed else weight
 
     def _read(self, name: str) -> Any:
@@ -116,7 +127,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
         needs_x, needs_bias, *_ = context.needs_input_grad
-        of_x = gradient @ _dense(context.saved_tensors[0], context.packing) if needs_x else None
+        of_x = gradient @ _dense(context.saved_tensors[0], context.packing, 0, gradient.shape[-1]) if needs_x else None
         return of_x, gradient.reshape(-1, gradient.shape[-1]).sum(0) if needs_bias else None, None, None, None
 
 
@@ -135,6 +146,9 @@ class _Linear(PackedLayer):
         self._warn_if_training()
         data, packing, bias, number = self.weight_bf12, self.packing, self.bias, self._table._number
         if self.is_in_block or not _is_bf16(input):
+            if not torch.compiler.is_compiling():
+                cause = "its block has hooks, gradients or autocast" if self.is_in_block else "its input is not bf16"
+                warnings.warn(f"A lossless weight is slowly unpacked, since {cause}.", RuntimeWarning, stacklevel=1)
             return functional.linear(input, self._copy("weight"), bias)
         if torch.is_grad_enabled() and (input.requires_grad or (bias is not None and bias.requires_grad)):
             return _Differentiable.apply(input.contiguous(), bias, data, packing, number)
