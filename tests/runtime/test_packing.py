@@ -248,11 +248,14 @@ def test_compression_names_the_first_place_that_is_not_two_in_four():
         compress(weight.float())
 
 
-def test_a_weight_pickles_as_its_bytes_and_an_earlier_releases_pickle_opens():
+def test_a_weight_pickles_as_its_bytes_and_an_earlier_releases_pickle_opens(table):
     weight = pack(torch.ones(8, 32, dtype=torch.int8), torch.ones(8, dtype=torch.bfloat16))
     assert b"_core" not in pickle.dumps(weight)
-    earlier = pickle.dumps(vars(weight), 0).replace(b"tuner._core.packing", b"tuner._packing")
+    state = {name: vars(weight)[name] for name in ("_data", "_packing", "_spelling")}
+    del vars(state["_packing"])["corrections"]
+    earlier = pickle.dumps(state, 0).replace(b"tuner._core.packing", b"tuner._packing")
     reopened = PackedWeight.__new__(PackedWeight)
     vars(reopened).update(pickle.loads(earlier))
     for copy in (reopened, pickle.loads(pickle.dumps(weight))):
         assert torch.equal(copy.unpack(), weight.unpack())
+        assert table.linear(torch.ones(32).bfloat16(), copy).tolist() == [32] * 8

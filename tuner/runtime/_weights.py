@@ -19,6 +19,9 @@ class PackedWeight:
     `data` is all of it, as one tensor of bytes. Save that in any way, and give it to this class to open it again.
     """
 
+    # The values of a weight that stayed dense. Pickles that earlier releases made have no such attribute.
+    _dense: Any = None
+
     def __init__(self, data: Any) -> None:
         import torch
 
