@@ -30,7 +30,7 @@ def test_each_call_brings_its_own_addresses_and_numbers(table_with):
     for alpha, bias in zip((2.0, 3.0), biases, strict=True):
         c = table.gemm(a, b, bias=bias, alpha=alpha)
         given = {name: x.data_ptr() for name, x in {"a": a, "b": b, "c": c, "bias": bias}.items()}
-        numbers = {"alpha": float_bits(alpha), "beta": float_bits(1)}
+        numbers = {"alpha": float_bits(alpha), "beta": float_bits(1), "norm_epsilon": float_bits(1)}
         assert launches[-1] == dict.fromkeys(CALL_VALUES, 0) | given | numbers
     assert len(table._dispatcher.routes.by_key) == 1
 

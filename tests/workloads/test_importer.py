@@ -138,7 +138,7 @@ def test_what_is_malformed_or_beyond_a_limit_is_refused(tmp_path, content, cause
 
 
 def test_a_models_options_are_not_ignored_for_another_file(tmp_path):
-    with pytest.raises(InputError, match=r"a table. --tp, --for, --unfused and a list of --tokens"):
+    with pytest.raises(InputError, match=r"a table. --tp, --for, --fuse, --unfused and a list of --tokens"):
         read(tmp_path, "m,n,k\n1,2,3", Deployment([8]))
 
 
