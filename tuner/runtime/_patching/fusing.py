@@ -30,7 +30,8 @@ def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
             reason = "its four products were not all tuned"
         if reason:
             unfused[name or type(layer).__name__] = f"it is not fused, since {reason}"
-        merge_again(layer, table._dispatcher)
+        else:
+            block.merge()
     return unfused
 
 
@@ -39,7 +40,7 @@ def _is_listed(dispatcher: Dispatcher, block: Block) -> bool:
     return all(any(replace(x.problem, m=1) == p for x in listings(p.n, p.k)) for p in problems_of(*block.sizes))
 
 
-def merge_again(layer: Any, dispatcher: Dispatcher) -> None:
+def _merge_again(layer: Any, dispatcher: Dispatcher) -> None:
     """Call it after anything that gives parameters new memory. A block that will never run fused is left as it is."""
     block = Block(layer)
     if not block.why_unsuited() and (block.is_packed or _is_listed(dispatcher, block)):
@@ -59,12 +60,12 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
 
     def _apply(self: Any, *arguments: Any, **keywords: Any) -> Any:
         base._apply(self, *arguments, **keywords)
-        merge_again(self, dispatcher)
+        _merge_again(self, dispatcher)
         return self
 
     def __setstate__(self: Any, state: Any) -> None:
         base.__setstate__(self, state)
-        merge_again(self, dispatcher)
+        _merge_again(self, dispatcher)
 
     is_as_written = own_forward.__module__ == base.__module__
     return {"forward": forward, "_apply": _apply, "__setstate__": __setstate__} if is_as_written else {}
