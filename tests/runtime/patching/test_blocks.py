@@ -172,3 +172,18 @@ def test_a_compiled_block_follows_a_varying_m_and_an_export_is_the_plain_one(dev
         calls.clear()
         assert_close([logits(compiled, tokens)], [wanted])
         assert len(calls) == 4 * (tokens in (5, 6))
+
+
+@pytest.mark.parametrize("on_class", [False, True])
+def test_a_block_whose_own_forward_was_replaced_keeps_its_weights_and_is_named(
+    device, table_for, monkeypatch, on_class
+):
+    model = make(device, num_hidden_layers=1)
+    table, (layer,) = table_for(fused_problems(model, weights="bf12")), model.model.layers
+    owner = type(layer) if on_class else layer
+    expected, forward = logits(model), owner.forward
+    monkeypatch.setattr(owner, "forward", lambda *arguments, **keywords: forward(*arguments, **keywords))
+    table.patch(model, fuse=True, lossless=True)
+    assert packed_names(model) == []
+    assert table.report().layers_left_alone["model.layers.0"].endswith("not as Transformers wrote it")
+    assert torch.equal(logits(model), expected)

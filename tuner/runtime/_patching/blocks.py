@@ -17,6 +17,7 @@ from tuner.runtime._patching.packed_layers import PackedLayer
 from tuner.runtime._request import DTYPES, Request
 from tuner.runtime._tensors import has_memory
 
+REWRITTEN = "it is not as Transformers wrote it"
 _SOURCES = tuple(f"transformers.models.{name}.modeling_{name}" for name in MODEL_TYPES)
 
 
@@ -24,7 +25,7 @@ def is_class_of_block(kind: Any) -> bool:
     return kind.__module__ in _SOURCES and kind.__name__.endswith("DecoderLayer")
 
 
-def _is_as_written(module: Any, source: str) -> bool:
+def is_as_written(module: Any, source: str) -> bool:
     """Whether its `forward` is still the one in that file. Libraries replace it on an instance or on the class."""
     return type(module).forward.__module__ == source and "forward" not in module.__dict__
 
@@ -55,8 +56,8 @@ class Block:
 
     def why_unsuited(self) -> str | None:
         source = type(self.layer).__module__
-        if not all(_is_as_written(part, source) for part in (self.attention, self.mlp, *self.norms)) or not self.gate:
-            return "it is not as Transformers wrote it"
+        if not all(is_as_written(part, source) for part in (self.attention, self.mlp, *self.norms)) or not self.gate:
+            return REWRITTEN
         if not self.is_packed and not all(type(x) is nn.Linear and "forward" not in x.__dict__ for x in self.linears):
             return "its projections are not plain linear layers"
         if any((x.bias is None) != (group[0].bias is None) for group in self.groups for x in group):

@@ -13,7 +13,7 @@ from tuner._core.entry import Entry
 from tuner.runtime._dense_experts import measured_entry
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, bias_pass_us
 from tuner.runtime._patching import serving
-from tuner.runtime._patching.blocks import Block, is_class_of_block, problems_of
+from tuner.runtime._patching.blocks import REWRITTEN, Block, is_as_written, is_class_of_block, problems_of
 from tuner.runtime._patching.lossless import pack_block, shared_addresses
 
 
@@ -25,7 +25,7 @@ def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
     shared, unfused = shared_addresses(model), {}
     for name, layer in blocks.items():
         block = Block(layer)
-        reason = block.why_unsuited()
+        reason = block.why_unsuited() if is_as_written(layer, type(layer).__module__) else REWRITTEN
         if not (reason or (lossless and pack_block(block, table, shared)) or _is_listed(table._dispatcher, block)):
             reason = "its four products were not all tuned"
         if reason:
@@ -67,8 +67,8 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
         base.__setstate__(self, state)
         _merge_again(self, dispatcher)
 
-    is_as_written = own_forward.__module__ == base.__module__
-    return {"forward": forward, "_apply": _apply, "__setstate__": __setstate__} if is_as_written else {}
+    is_original = own_forward.__module__ == base.__module__
+    return {"forward": forward, "_apply": _apply, "__setstate__": __setstate__} if is_original else {}
 
 
 def _is_worth_a_look(number: int, x: Any) -> bool:
