@@ -23,7 +23,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from benchmarks.programs import LLAMA_8B, NEW_TOKENS, PROMPT_TOKENS
+from benchmarks.programs import LLAMA_8B, NEW_TOKENS, PROMPT_TOKENS, RACE_S
 from tuner._programs.timing import race_steps
 from tuner.runtime import Table, load
 
@@ -136,8 +136,9 @@ def measure(name: str, plain: Any, folder: Path, table: Table) -> Iterator[dict[
                 prompt, attention_mask=torch.ones_like(prompt), cache_implementation="static", **options
             )
 
-        times = {way: 1e3 * x.median_s for way, x in zip(ways, race_steps(step, list(ways.values())), strict=True)}
-        speedup = min(time for way, time in times.items() if way != "ours") / times["ours"]
+        raced = race_steps(step, list(ways.values()), RACE_S)
+        times = {way: 1e3 * x.median_s for way, x in zip(ways, raced, strict=True)}
+        speedup = min(raced[0].speedup_over(rival) for rival in raced[1:])
         yield {"model": name, "batch": batch, "ms": times, "speedup": speedup, "usage": table.report().summary}
 
 

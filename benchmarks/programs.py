@@ -2,6 +2,7 @@
 
 python -m benchmarks.programs vit vit-compiled --db programs.db
 
+A speed-up is printed as its median and the ends of its 90% interval.
 It needs timm, transformers and peft. The weights are random. Run it with nothing else on the GPU or the host.
 """
 
@@ -24,6 +25,7 @@ Program = tuple[Any, Callable[[Any], object]]
 SMALL_LLAMA = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 8, "num_attention_heads": 16}
 LLAMA_8B = {"vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8}
 PROMPT_TOKENS, NEW_TOKENS = 128, 64
+RACE_S = 5
 
 
 def vit(mode: str | None = None) -> Program:
@@ -104,8 +106,9 @@ def measure(name: str, database: Path) -> dict[str, Any]:
             module.__class__ = kind
 
     arrangements = [partial(restore, classes) for classes in ({}, chosen, plainly_patched)]
-    plain, autotuned, patched = (times.median_s for times in race_steps(partial(step, model), arrangements))
-    figures = {"plain_ms": 1e3 * plain, "autotune": plain / autotuned, "patch": plain / patched}
+    plain, autotuned, patched = race_steps(partial(step, model), arrangements, RACE_S)
+    figures = {"plain_ms": 1e3 * plain.median_s, "autotune": autotuned.speedup_over(plain)}
+    figures["patch"] = patched.speedup_over(plain)
     return {
         "program": name,
         **figures,

@@ -61,6 +61,7 @@ def test_the_checkpoints_benchmark_runs_on_a_tiny_model(tmp_path, monkeypatch, n
     for constant, value in {"BATCHES": [2], "PROMPT_TOKENS": 4, "NEW_TOKENS": 2}.items():
         monkeypatch.setattr(checkpoints, constant, value)
     monkeypatch.setattr("tuner._programs.timing._TURN_S", 1e-9)
+    monkeypatch.setattr("benchmarks.checkpoints.RACE_S", 1e-9)
     checkpoints.write_checkpoint(name, plain := checkpoints.plain_model(name, "cpu", **sizes), tmp_path)
     assert tune("workload", tmp_path, "--for", "transformers", "--list").returncode == 0
     (figures,) = checkpoints.measure(name, plain, tmp_path, load(make_bundle(tmp_path / "bundle", [entry()])))

@@ -128,21 +128,27 @@ def _keep_what_helps(
     run = partial(step, model)
     try:
         plain, *patched = race_steps(run, arrangements)
-        if best := min(patched, key=lambda times: times.median_s, default=None):
-            chosen = arrangements[1 + patched.index(best)]
-            # The best of several is partly the luckiest, so it must win again.
-            plain, best = race_steps(run, [arrangements[0], chosen]) if best.is_ahead_of(plain) else (plain, best)
+        speedups = [times.speedup_over(plain) for times in patched]
+        if best := max(speedups, default=None):
+            index = speedups.index(best)
+            if best.low > 1:  # The best of several is partly the luckiest, so it must win again.
+                plain, again = race_steps(run, [arrangements[0], arrangements[1 + index]])
+                best = again.speedup_over(plain)
     finally:
         unpatch(model)
-    before = f"{1e3 * plain.median_s:,.3f} ms"
-    if best and best.is_ahead_of(plain):
-        chosen()
-        after = f"{1e3 * best.median_s:,.3f} ms"
-        how = "patched and fused" if patches[arrangements.index(chosen) - 1].fuses else "patched"
-        verdict = f"The model is {how}: a step takes {after} instead of {before}, "
-        return f"{verdict}{plain.median_s / best.median_s:.3f} times as fast.", True, plain.median_s, best.median_s
-    cause = f"patched it took {1e3 * best.median_s:,.3f} ms, which is no clear gain" if best else "no kernel won"
-    return f"The model is untouched: a step takes {before}, and {cause}.", False, plain.median_s, plain.median_s
+    before_s = plain.median_s
+    before = f"{1e3 * before_s:,.3f} ms"
+    if not best:
+        return f"The model is untouched: a step takes {before}, and no kernel won.", False, before_s, before_s
+    after_s = before_s / best.median
+    after = f"{1e3 * after_s:,.3f} ms"
+    if best.low <= 1:
+        cause = f"patched it took {after}, which is no clear gain"
+        return f"The model is untouched: a step takes {before}, and {cause}.", False, before_s, before_s
+    arrangements[1 + index]()
+    how = "patched and fused" if patches[index].fuses else "patched"
+    verdict = f"The model is {how}: a step takes {after} instead of {before}, {best.median:.3f} times as fast."
+    return verdict, True, before_s, after_s
 
 
 def _speedup(row: Row) -> float | None:
