@@ -8,16 +8,25 @@ struct Dequantiser {
   static constexpr int FRACTION_BITS = {{ scale_fraction_bits }}, SCALE_BIAS = (1 << 7 - FRACTION_BITS) - 1;
   u32 scales[GROUPS_IN_PIECE];
 
+  // Gives one byte of `pair`, shifted and with `bias` added, in both halves. The integer pipe is full of the codes' masks
+  // and rotations. A dot product is one instruction on another pipe, and a multiplication can read one half twice.
+  static DEVICE u32 placed(u32 pair, u32 byte, int shift, u32 bias) {
+    u32 both;
+    asm("{ .reg .b32 sum; .reg .b16 low, high; dp4a.u32.u32 sum, %1, %2, %3; mov.b32 {low, high}, sum;"
+        " mov.b32 %0, {low, low}; }" : "=r"(both) : "r"(pair), "r"(1u << 8 * byte + shift), "r"(bias));
+    return both;
+  }
+
   DEVICE Dequantiser(u32 pair, u32 k) {
 #pragma unroll
     for (int i = 0; i < GROUPS_IN_PIECE; ++i) {
-      const u32 bytes = __byte_perm(pair, 0, 0x4040 + (k % SPAN / PIECE_K + i) * 0x0101);
+      const u32 byte = k % SPAN / PIECE_K + i;
 //% if in_type == "bf16"
-      scales[i] = (bytes << 7 - FRACTION_BITS) + power_of_two(126 - SHORTFALL - SCALE_BIAS);
+      scales[i] = placed(pair, byte, 7 - FRACTION_BITS, power_of_two(126 - SHORTFALL - SCALE_BIAS));
 //% elif scale_fraction_bits == 3
-      scales[i] = bytes << 7;
+      scales[i] = placed(pair, byte, 7, 0);
 //% else
-      scales[i] = bytes << 23;
+      scales[i] = __byte_perm(pair, 0, 0x4440 + byte) << 23;
       asm("cvt.rn.f16x2.f32 %0, %1, %1;" : "=r"(scales[i]) : "f"(__uint_as_float(scales[i])));
 //% endif
     }
