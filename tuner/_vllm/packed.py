@@ -13,7 +13,7 @@ from tuner._core.experts import with_gate
 from tuner._core.quantisation.scheme import Scheme
 from tuner._vllm import experts
 from tuner._vllm.site import LeftAlone, Site
-from tuner.runtime._quantised.linear import QuantisedLinear
+from tuner.runtime._quantised.linear import QuantisedLinear, product
 from tuner.runtime._quantised.parts import Parts
 from tuner.runtime._quantised.readers import read_codes
 
@@ -58,7 +58,7 @@ def _serve_linear(site: Site, layer: Any, scheme: Scheme) -> None:
     (linear,) = _take_over(site, layer, scheme, [""])
 
     def apply(layer: Any, x: Any, bias: Any = None) -> Any:
-        return linear.product(x, bias)
+        return product(linear, x, bias)
 
     layer.quant_method.apply = apply
 

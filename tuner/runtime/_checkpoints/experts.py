@@ -8,6 +8,7 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from tuner._core.experts import gate_of, with_gate
 from tuner._core.problem import Problem
+from tuner.runtime._quantised.linear import product
 from tuner.runtime._routing import product_names, run_module
 
 _BACKEND = "gemm_tuner"
@@ -38,7 +39,7 @@ def _forward(module: Any, hidden_states: Any, top_k_index: Any = None, top_k_wei
 
 
 def _product(module: Any, name: str, *arguments: Any) -> Any:
-    return getattr(module, name).product(*arguments)
+    return product(getattr(module, name), *arguments)
 
 
 ALL_EXPERTS_FUNCTIONS.register(_BACKEND, _forward)

@@ -52,7 +52,9 @@ class Block:
 
     @property
     def parameters(self) -> list[Any]:
-        return [x for part in (*self.norms, *self.linears) for x in part._parameters.values() if x is not None]
+        """They are read by name: going through a dict would have compiled code check its order before each token."""
+        weights = [part._parameters["weight"] for part in (*self.norms, *self.linears)]
+        return [x for x in (*weights, *(linear.bias for linear in self.linears)) if x is not None]
 
     def why_unsuited(self) -> str | None:
         source = type(self.layer).__module__
