@@ -10,8 +10,8 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from torch.nn import functional
 from benchmarks.timing import capture, race_us
 from tuner._core.blocks import PRODUCTS, in_block
 from tuner._core.problem import make_problem
-from tuner._programs.demands import demands_of, workload_csv
 from tuner.runtime import Table, load, pack, pack_lossless
 
 BATCHES = 1, 16, 64
@@ -31,13 +30,13 @@ SIZES = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)
 
 
 def tuned_table(weights: str, database: Path, folder: Path) -> Table:
-    problems: Counter[Any] = Counter()
+    rows = []
     for m in BATCHES:
-        for product, sizes in zip(PRODUCTS, SIZES, strict=True):
-            bare = make_problem((m, *sizes), weights=weights)
-            problems.update([bare, in_block(bare, product, "gated_silu")])
-    (folder / "layer.csv").write_text(workload_csv(demands_of(problems)))
-    for command in (["workload", folder / "layer.csv"], ["export", "--format", "bundle", "--out", folder / "bundle"]):
+        bare = [make_problem((m, *sizes), weights=weights) for sizes in SIZES]
+        fused = [in_block(problem, product, "gated_silu") for problem, product in zip(bare, PRODUCTS, strict=True)]
+        rows += [{"group": group, **asdict(x)} for group, own in (("bare", bare), ("fused", fused)) for x in own]
+    (folder / "layer.json").write_text(json.dumps(rows))
+    for command in (["workload", folder / "layer.json"], ["export", "--format", "bundle", "--out", folder / "bundle"]):
         subprocess.run([sys.executable, "-m", "tuner", *command, "--db", database], check=True, stdout=sys.stderr)
     return load(folder / "bundle")
 

@@ -82,4 +82,4 @@ def test_the_layer_benchmark_asks_only_for_products_that_it_tunes(tmp_path, monk
         for run in layer.ways_to_run(table, layers, m).values():
             run()
     asked = {call.problem for call in table._dispatcher.routes.by_key.values()}
-    assert asked == {demand.problem for demand in read_workload(tmp_path / "layer.csv").demands}
+    assert asked == {demand.problem for demand in read_workload(tmp_path / "layer.json").demands}

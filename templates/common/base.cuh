@@ -24,7 +24,9 @@ DEVICE u64 evict_first_policy() {
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+//% if not triggers_late
   asm volatile("griddepcontrol.launch_dependents;");
+//% endif
 #endif
 }
 

@@ -3,7 +3,7 @@ import pytest
 from tests.support import build_all, sql, tune, tune_json
 from tuner._core.problem import make_problem
 from tuner._core.results import Protocol
-from tuner._kernels.families import Mma
+from tuner._kernels.families import Mma, Skinny
 
 pytestmark = pytest.mark.gpu
 
@@ -33,3 +33,21 @@ def test_only_a_kernel_far_behind_the_best_gets_a_short_look(bench, gpu):
     rough = bench.screen(kernel, full.time_us / 1e4)
     assert (full.cut_short, rough.cut_short, rough.error) == (False, True, pytest.approx(full.error))
     assert not bench.screen(kernel, 1e4 * full.time_us).cut_short
+
+
+def test_a_chain_is_verified_and_timed_with_every_start(bench, gpu):
+    if gpu.arch != "sm_90a":
+        pytest.skip("The kernels are Hopper's.")
+    problems = [make_problem((1, 4096, 4096)), make_problem((1, 6144, 4096), epilogue="beta")]
+    starts = {}, {"resident": 2}, {"dependent": "late"}, {"dependent": "off"}
+    first, second = (build_all([Skinny(8, 64, stages=3, split=2, **x) for x in starts], p, gpu) for p in problems)
+    bench.prepare_chain(problems, Protocol(), 20)
+    for kernels in zip(first, second, strict=True):
+        one, two = zip(problems, kernels, strict=True)
+        assert min(bench.time_chain([one, two, two, None])) > 0
+
+
+def test_a_workload_checks_its_winners_in_their_order(tmp_path, database, gpu):
+    (tmp_path / "shapes").write_text("m,n,k,weights\n1,6144,4096,int4\n1,4096,4096,int4\n")
+    done = tune("workload", tmp_path / "shapes", "--trials", 4, "--db", database)
+    assert (done.returncode, "In their order, 2 calls at M=1 took" in done.stderr) == (0, gpu.capability >= 90)

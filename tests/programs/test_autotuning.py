@@ -144,3 +144,13 @@ def test_blocks_are_fused_if_that_wins_and_no_graph_holds_their_weights(
     assert ("after rms_norm" in str(report)) == (not graphs)
     assert_close([logits(model)], [expected])
     assert bool(fused) == report.patched
+
+
+def test_a_recording_keeps_the_order_of_plain_and_of_fused_products_apart(monkeypatch):
+    from tests.runtime.patching.test_blocks import logits, make
+    from tuner._programs.autotuning import record
+
+    pretend_gpu.pretend_gpu(monkeypatch)
+    chains = record(make("cpu", num_hidden_layers=1), logits, fuses=True).chains
+    assert [x.n for x in chains[True, 12]] == [512, 128, 384, 128]
+    assert [x.n for x in chains[False, 12]] == [256, 128, 128, 128, 192, 192, 128, 96]

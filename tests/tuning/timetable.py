@@ -2,7 +2,7 @@
 
 from tuner._core.results import Pick, Toolchain
 from tuner._kernels.compiler import nvrtc
-from tuner._measure.bench import Screening, Setup, Turn
+from tuner._measure.bench import ChainTime, Screening, Setup, Turn
 
 # (short window, sustained) for each pick. The second only looks the fastest.
 PICKS = {0: (21, 20), 1: (19, 22), 2: (50, 50)}
@@ -42,3 +42,9 @@ class Timetable:
 
     def back_to_back_us(self, entrant, settle_ms, measure_ms):
         return self._time(entrant, True) - 0.5
+
+    def prepare_chain(self, problems, protocol, time_limit_s):
+        pass
+
+    def time_chain(self, links):
+        return ChainTime(*[sum(self._time(link[1], True) for link in links if link)] * 2)

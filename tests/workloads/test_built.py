@@ -51,7 +51,7 @@ def test_the_listing_is_what_a_real_forward_pass_asks_for(tmp_path, monkeypatch,
     given = {kind.main_input_name: inputs[kind.main_input_name]} | (
         {"decoder_input_ids": ids} if config.is_encoder_decoder else {}
     )
-    recorded = record(model, lambda m: m(**given))
+    recorded = record(model, lambda m: m(**given)).gpu_counts
     listed = read(tmp_path, config.to_json_string(), FOR_TRANSFORMERS).demands
     weights = Counter(
         {p: count for p, count in recorded.items() if p.batch == 1 and p.k > 1}

@@ -142,7 +142,7 @@ def workload(
     workload_views.print_caveats(found)
     _require_something_to_tune(found)
     recipe = make_recipe(places=PLACES, **options)
-    job = Job(found.demands, database, recipe, deadline, retune, workload_views.print_settled)
+    job = Job(found.demands, database, recipe, deadline, retune, workload_views.print_settled, found.chains)
     rows = _tune_here(job, device) if devices is None and scheduler is None else _tune_shared(job, devices, scheduler)
     workload_views.print_rows(rows, database, as_json)
     if failed := [row for row in rows if row.status == "failed"]:
@@ -160,6 +160,7 @@ def _require_something_to_tune(found: "Workload") -> None:
 def _tune_here(job: "Job", device: int) -> list["Row"]:
     from dataclasses import replace
 
+    from tuner._cli.printing import print_text
     from tuner._cli.progress import ProgressDisplay
     from tuner._core.support import why_unsupported
     from tuner._tuning.campaign.one_gpu import tune_workload
@@ -169,10 +170,14 @@ def _tune_here(job: "Job", device: int) -> list["Row"]:
         display.clear()
         job.report(row, left)
 
+    def say(text: str) -> None:
+        display.clear()
+        print_text(text, stderr=True)
+
     first = next(demand.task for demand in job.demands if not why_unsupported(demand.problem))
     display = ProgressDisplay(log_phases=False)
     with display, open_tuner(device, job.database, job.recipe, display.update, first) as tuner:
-        return tune_workload(replace(job, report=report), tuner)
+        return tune_workload(replace(job, report=report, say=say), tuner)
 
 
 def _tune_shared(job: "Job", devices: list[int] | None, scheduler: str | None) -> list["Row"]:

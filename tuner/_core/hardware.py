@@ -13,6 +13,7 @@ TENSOR_CORE_CAPABILITY = 80  # the oldest whose instructions the templates use
 _PARTITIONS = 4
 _PARTITION_REGISTERS = 16384
 _RESERVED_SHARED_BYTES = 1024
+_SHARED_GRANULE_BYTES = 128
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -49,6 +50,11 @@ class Gpu:
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many such blocks one SM holds at once; zero means that the kernel cannot launch."""
         return min(self.block_limits(threads, registers, shared_bytes).values())
+
+    def shared_bytes_to_exclude(self, blocks: int) -> int:
+        """Returns shared memory for a block that is just too much for an SM to hold this many."""
+        share = (self.shared_bytes_per_block + _RESERVED_SHARED_BYTES) // blocks
+        return (share // _SHARED_GRANULE_BYTES + 1) * _SHARED_GRANULE_BYTES - _RESERVED_SHARED_BYTES
 
     def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
         """How many each of an SM's resources has room for."""

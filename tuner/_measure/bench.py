@@ -2,6 +2,7 @@
 
 import math
 import typing
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from tuner._core.kernel import Kernel
@@ -9,6 +10,8 @@ from tuner._core.problem import Problem
 from tuner._core.results import Pick, Protocol, Status, Toolchain
 
 Entrant: TypeAlias = Kernel | Pick
+# A chain's calls. None is a kernel that is not ours.
+Links: TypeAlias = Sequence[tuple[Problem, Kernel] | None]
 
 
 class Fault(Exception):
@@ -38,6 +41,13 @@ class Turn(NamedTuple):
     throttle_reasons: tuple[str, ...] = ()
 
 
+class ChainTime(NamedTuple):
+    """One pass over a chain, as it is given and with another kernel after each of ours."""
+
+    tight_us: float
+    spaced_us: float
+
+
 class Bench(typing.Protocol):
     """Each method that takes an entrant may raise `Fault`."""
 
@@ -60,3 +70,9 @@ class Bench(typing.Protocol):
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
         """Times a kernel that only converts to the fp8 output. Its input stays in L2 if it fits, as after a product."""
+
+    def prepare_chain(self, problems: Sequence[Problem], protocol: Protocol, time_limit_s: float) -> None:
+        """Takes the place of `prepare`, for `time_chain` alone."""
+
+    def time_chain(self, links: Links) -> ChainTime:
+        """Verifies the kernels as they run in this order, and times them in a short window."""

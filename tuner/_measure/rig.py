@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -16,7 +16,8 @@ from tuner._gpu.driver import DriverError
 from tuner._kernels.compiler import nvrtc
 from tuner._measure.arena import Arena
 from tuner._measure.baseline import Library, PickRunner
-from tuner._measure.bench import Entrant, Fault, Screening, Setup, Turn
+from tuner._measure.bench import ChainTime, Entrant, Fault, Links, Screening, Setup, Turn
+from tuner._measure.chain import ChainRig
 from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.runners import KernelRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
@@ -140,6 +141,17 @@ class Rig:
             loop = self._stopwatch.capture(runner, sets, race_calls(call_us, len(sets)))
             with contextlib.closing(loop.graph):
                 return self._stopwatch.sustained(loop, call_us, settle_ms, measure_ms).time_us
+
+    def prepare_chain(self, problems: Sequence[Problem], protocol: Protocol) -> None:
+        self._owned.close()
+        self._racers.clear()
+        self._stopwatch.calibrate()
+        self._chain = ChainRig(problems, protocol, self._gpu, self._harness, self._stream, self._stopwatch)
+        self._owned.callback(self._chain.close)
+
+    def time_chain(self, links: Links) -> ChainTime:
+        with _blaming_the_entrant():
+            return self._chain.time(links)
 
     def _prepare_baseline(self, problem: Problem, protocol: Protocol) -> tuple[Pick, ...]:
         if self._toolchain.cublaslt_version is None:

@@ -5,7 +5,6 @@ import math
 import os
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,9 +12,9 @@ from typing import Any
 
 import torch
 
+from tuner._core.chains import Chain
 from tuner._core.entry import Entry, Listing
 from tuner._core.hardware import Gpu
-from tuner._core.problem import Problem
 from tuner._deploy.lookup import Index
 from tuner._gpu import device
 from tuner._kernels.families.cost import roofline_us
@@ -53,12 +52,13 @@ def autotune(
     database = Path(db or os.environ.get("TUNE_DB") or "tuning.db")
     say: Callable[[str], None] = partial(print, "gemm-tuner:", file=sys.stderr) if progress else lambda _: None
 
-    if not (demands := demands_of(record(model, step, fuses=not _has_cuda_graphs()))):
+    recorder = record(model, step, fuses=not _has_cuda_graphs())
+    if not (demands := demands_of(recorder.gpu_counts)):
         verdict = "The model is untouched: the step ran none of its products on a GPU."
         return Report(verdict, False, None, None, 0, [], _table([]), [])
     index = next((x.device.index for x in model.parameters() if x.is_cuda), 0)
     gpu = device.describe(index)
-    rows = _tune(_worth_tuning(demands, gpu), index, database, budget, say)
+    rows = _tune(_worth_tuning(demands, gpu), list(recorder.chains.values()), index, database, budget, say)
     with connection.reading(database, missing_ok=True) as stored:
         entries = Reader(stored).layer_entries(gpu, (demand.problem for demand in demands))
     table = _table(entries)
@@ -76,15 +76,15 @@ def _has_cuda_graphs() -> bool:
     return any(any(segment["segment_pool_id"]) for segment in segments)
 
 
-def record(model: Any, step: Callable[[Any], object], *, fuses: bool = False) -> Counter[Problem]:
-    """Counts one step's products on a GPU that a patch would reach. Compiled code runs eagerly, so that they show."""
+def record(model: Any, step: Callable[[Any], object], *, fuses: bool = False) -> Recorder:
+    """Counts one step's products that a patch would reach. Compiled code runs eagerly, so that they show."""
     patch(model, recorder := Recorder(fuses=fuses), {})
     try:
         with torch.compiler.set_stance("force_eager"):
             step(model)
     finally:
         unpatch(model)
-    return Counter({p: calls for (is_on_gpu, p, _), calls in recorder.counts.items() if p and is_on_gpu})
+    return recorder
 
 
 def _worth_tuning(demands: Sequence[Demand], gpu: Gpu) -> list[Demand]:
@@ -94,7 +94,12 @@ def _worth_tuning(demands: Sequence[Demand], gpu: Gpu) -> list[Demand]:
 
 
 def _tune(
-    demands: Sequence[Demand], index: int, database: Path, budget_s: float, say: Callable[[str], None]
+    demands: Sequence[Demand],
+    chains: Sequence[Chain],
+    index: int,
+    database: Path,
+    budget_s: float,
+    say: Callable[[str], None],
 ) -> list[Row]:
     def report(row: Row, left: int) -> None:
         say(f"[{left} left] {row.demand.task}: {f'{speedup:.2f}x' if (speedup := _speedup(row)) else row.status}")
@@ -105,7 +110,7 @@ def _tune(
     deadline = time.monotonic() + budget_s if 1.5 * usual_time_s(demands) > budget_s else None
     recipe = Recipe(Options(places=PLACES))
     with open_tuner(index, database, recipe, lambda _: None) as tuner:
-        return tune_workload(Job(demands, database, recipe, deadline, report=report), tuner)
+        return tune_workload(Job(demands, database, recipe, deadline, report=report, chains=chains, say=say), tuner)
 
 
 def _table(entries: Sequence[Entry]) -> Table:

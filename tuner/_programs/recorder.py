@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
+from tuner._core.chains import MAX_CHAIN_CALLS
 from tuner._core.problem import Problem
 from tuner._core.support import why_unsupported
 from tuner.runtime._dense_experts import problems_of
@@ -26,10 +27,16 @@ class Recorder:
         self._fuses = fuses
         self.classes: dict[type, type] = {}
         self.counts: Counter[tuple[bool, Problem | None, str]] = Counter()
+        # The first calls on a GPU at each M, by whether they are a fused block's.
+        self.chains: dict[tuple[bool, int], list[Problem]] = {}
         self._readings: dict[Hashable, tuple[bool, Problem | None, str]] = {}
 
     def __deepcopy__(self, _: object) -> "Recorder":
         return self
+
+    @property
+    def gpu_counts(self) -> Counter[Problem]:
+        return Counter({p: calls for (is_on_gpu, p, _), calls in self.counts.items() if p and is_on_gpu})
 
     def server_for(self, module: Any, size: int) -> "Recorder":
         return self
@@ -43,7 +50,7 @@ class Recorder:
             is_on_gpu, rows = serving.gpu_of(arguments[0].device) is not None, arguments[1].numel()
             for problem in (replace(x, m=rows) for x in problems_of(*layer)[::2]):
                 if rows and not why_unsupported(problem):
-                    self.counts[is_on_gpu, problem, MISS] += 1
+                    self._count(is_on_gpu, problem, MISS)
             outer = scope.is_open, scope.server
             scope.is_open, scope.server = True, None
             try:
@@ -60,7 +67,8 @@ class Recorder:
             if len(arguments) == 1 and (block := blocks.Block(layer)).takes(x := arguments[0]) and x.numel():
                 problems = [replace(p, m=x.numel() // x.shape[-1]) for p in blocks.problems_of(*block.sizes)]
                 if not any(map(why_unsupported, problems)):
-                    self.counts.update((serving.gpu_of(x.device) is not None, problem, MISS) for problem in problems)
+                    for problem in problems:
+                        self._count(serving.gpu_of(x.device) is not None, problem, MISS, is_fused=True)
             return base.forward(layer, *arguments, **keywords)
 
         return {"forward": forward} if self._fuses else {}
@@ -72,4 +80,9 @@ class Recorder:
             product = read_product(*operands_of(key))
             problem, outcome = (None, product) if isinstance(product, str) else (product.problem, MISS)
             reading = self._readings[key] = serving.gpu_of(a.device) is not None, problem, outcome
-        self.counts[reading] += 1
+        self._count(*reading)
+
+    def _count(self, is_on_gpu: bool, problem: Problem | None, outcome: str, *, is_fused: bool = False) -> None:
+        self.counts[is_on_gpu, problem, outcome] += 1
+        if is_on_gpu and problem and len(chain := self.chains.setdefault((is_fused, problem.m), [])) < MAX_CHAIN_CALLS:
+            chain.append(problem)

@@ -12,7 +12,9 @@ from tuner._core.kernel import Kernel, Knob, Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
+from tuner._kernels.families import FAMILIES
 from tuner._kernels.families.config import Reason
+from tuner._kernels.families.starting import STARTING_KNOBS
 from tuner._kernels.pruning import AnyConfig, Survey, survey
 from tuner._measure.bench import Bench, Fault, Setup
 from tuner._tuning.journal import Journal
@@ -21,6 +23,7 @@ from tuner._tuning.options import Options, Recipe, time_limit_s
 from tuner._tuning.pipeline import Pipeline, lead, require_candidates
 from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Listener, Progress
+from tuner._tuning.spreading import spread
 
 _BATCH_TRIALS = 16
 _BATCH_S = 1.0
@@ -68,8 +71,8 @@ class Search:
 
         def is_current(variant: Variant) -> bool:
             """Whether today's config is still the kernel that the stored trial ran."""
-            candidate = everything.get(_point(variant))
-            return bool(candidate and builder.generate(candidate.config, problem).fingerprint == variant.template_hash)
+            config = recipe.config_of(variant) if _point(variant) in everything else None
+            return bool(config and builder.generate(config, problem).fingerprint == variant.template_hash)
 
         failed = {_point(variant) for variant in prior.failed if is_current(variant)}
         self._candidates = {point: candidate for point, candidate in everything.items() if point not in failed}
@@ -146,7 +149,7 @@ class Search:
             if right := self._right_at_neighbours(list(kernels), bench, journal):
                 return right
             kernels = self._fastest(count)
-        return kernels
+        return [spread(kernel, self._problem, self._builder, bench) for kernel in kernels]
 
     def _right_at_neighbours(self, kernels: list[Kernel], bench: Bench, journal: Journal) -> list[Kernel]:
         checks: dict[Problem, list[Kernel]] = {}
@@ -209,7 +212,9 @@ class Search:
 
 
 def _point(variant: Variant) -> tuple[str, tuple[tuple[str, Knob], ...]]:
-    return variant.family, variant.knobs
+    """Returns its place in the space, which a built-in kernel's way of starting is no part of."""
+    left_out = STARTING_KNOBS if variant.family in FAMILIES else ()
+    return variant.family, tuple(knob for knob in variant.knobs if knob[0] not in left_out)
 
 
 def _time_us(trial: Trial | None) -> float:

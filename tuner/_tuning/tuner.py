@@ -3,17 +3,19 @@
 import contextlib
 import importlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from tuner._core.chains import Chain
 from tuner._core.hardware import Gpu
+from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
 from tuner._core.ranges import Range, RangeResult, Task, largest
-from tuner._core.results import Pick, Result
+from tuner._core.results import Pick, Result, is_ahead
 from tuner._core.support import require_supported
 from tuner._gpu import device
 from tuner._kernels.compiler import nvrtc
@@ -23,6 +25,8 @@ from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
 from tuner._store.ranges import RangeReader
 from tuner._store.reader import Reader
+from tuner._store.writer import Confirmation
+from tuner._tuning.chains import Mending, mend
 from tuner._tuning.contest import Contest, make_run
 from tuner._tuning.dry_run import dry_run
 from tuner._tuning.finals import Finals
@@ -52,6 +56,13 @@ def _may_be_stored(store: Reader, task: Task) -> bool:
     if isinstance(task, Range):
         return any(x.span and task.at(x.problem.m) == x.problem for x in store.listings([task.largest]))
     return any(not x.span and x.problem == task for x in store.listings([task]))
+
+
+def _loses(confirmation: Confirmation, problem: Problem) -> bool:
+    _, standing, baseline = confirmation
+    if not (baseline and baseline.pick.is_deployable(problem)):
+        return False
+    return not is_ahead(baseline.timing.time_us / standing.timing.time_us, standing.margin)
 
 
 def _discard(readied: Future[Contest]) -> None:
@@ -125,17 +136,27 @@ class Tuner:
         assert journal.range_result
         return journal.range_result
 
-    def retime(self, result: Result) -> Result | None:
-        """Races a stored kernel against cuBLASLt afresh. None means that it failed, and is no longer an answer."""
+    def check_order(self, chain: Chain, results: Sequence[Result]) -> Mending:
+        """Times these results' kernels in the chain's order. It stores nothing."""
+        with connection.reading(self._database) as db:
+            winners = {result.problem: Reader(db).kernel(result.best.digest) for result in results}
+        return mend(chain, winners, self._recipe.builder(self.gpu), self._bench, self._recipe.options.protocol)
+
+    def retime(self, result: Result, successor: Kernel | None = None) -> Result | None:
+        """Races a stored kernel against cuBLASLt afresh. None means that it failed, and is no longer an answer.
+
+        A `successor` races in its place and replaces it, unless it fails or would hand the problem to cuBLASLt.
+        """
         problem, options = result.problem, self._recipe.options
         with connection.writing(self._database) as db:
-            kernel, journal = Reader(db).kernel(result.best.digest), StoredJournal(db)
+            kernel, journal = successor or Reader(db).kernel(result.best.digest), StoredJournal(db)
             setup = prepare(self._bench, problem, options, result.best.timing.time_us)
             journal.begin(make_run(self.gpu, problem, self._recipe, setup, {}, result.search.run_id))
             finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
                 self._finalist_picks[problem] = finals.best_picks(setup.picks, places=1)
-            if confirmation := finals.confirm(kernel, self._finalist_picks[problem]):
+            confirmation = finals.confirm(kernel, self._finalist_picks[problem])
+            if confirmation and not (successor and _loses(confirmation, problem)):
                 journal.finish([confirmation.standing], confirmation.baseline)
             return journal.result
 

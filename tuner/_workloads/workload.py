@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
+from tuner._core.chains import MAX_CHAIN_CALLS, Chain
 from tuner._core.errors import InputError
 from tuner._core.formats import BF12
 from tuner._core.problem import Problem, make_problem
@@ -99,7 +100,8 @@ class Workload:
         self.notes: dict[str, None] = {}
         self._bucket, self._dtype, self._lossless = bucket, dtype, lossless
         # By identity, which is quicker than by value. Holding the `Use` keeps its id from being reused.
-        self._placed: dict[int, tuple[Use, Counter[str], str]] = {}
+        self._placed: dict[int, tuple[Use, Demand, str, list[Demand]]] = {}
+        self._orders: dict[Hashable, list[Demand]] = {}
         self._demands: dict[Hashable, Demand] = {}
         self._groups: dict[str, str] = {}
         self._rows: dict[tuple[str, Hashable], Demand] = {}
@@ -115,6 +117,13 @@ class Workload:
         return [(group, demand.problem) for (group, _), demand in self._rows.items()]
 
     @property
+    def chains(self) -> list[Chain]:
+        """Each group's first calls at each M, in the file's order. Ranges have none."""
+        return [
+            [x.problem for x in order] for order in self._orders.values() if len(order) > 1 and not order[0].first_m
+        ]
+
+    @property
     def groups(self) -> list[str]:
         return list(self._groups.values())
 
@@ -123,10 +132,12 @@ class Workload:
             if len(self._placed) == REMEMBERED:
                 self._placed.clear()
             self._placed[id(use)] = use, *self._place(use)
-        _, groups, group = self._placed[id(use)]
-        groups[group] += use.calls
+        _, demand, group, order = self._placed[id(use)]
+        demand.groups[group] += use.calls
+        if len(order) < MAX_CHAIN_CALLS:
+            order.append(demand)
 
-    def _place(self, use: Use) -> tuple[Counter[str], str]:
+    def _place(self, use: Use) -> tuple[Demand, str, list[Demand]]:
         problem = _retyped(use.problem, self._dtype) if self._dtype else use.problem
         problem = _lossless(problem) if self._lossless else problem
         m, *others = vars(problem).values()
@@ -144,7 +155,7 @@ class Workload:
             demand.layers.append(use.layer)
         for note in use.notes:
             self.notes[note] = None
-        return demand.groups, group
+        return demand, group, self._orders.setdefault((group, *key[:2]), [])
 
     def skip(self, skip: Skip) -> None:
         if skip.reason not in self.skipped and len(self.skipped) == _MAX_REASONS:

@@ -45,7 +45,7 @@ def outputs_and_gradients(model, x):
 
 
 def products(model, step):
-    return record(model, step)
+    return record(model, step).gpu_counts
 
 
 def assert_close(ours, theirs):

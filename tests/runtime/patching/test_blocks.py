@@ -34,7 +34,7 @@ def logits(model, tokens=6):
 
 
 def fused_problems(model, tokens=6, **changes):
-    counted = record(model, lambda m: logits(m, tokens), fuses=True)
+    counted = record(model, lambda m: logits(m, tokens), fuses=True).gpu_counts
     return [replace(x, **changes) for x in counted if x.has_prologue or "beta" in x.terms]
 
 

@@ -9,6 +9,7 @@ from tuner._kernels.families.mma import Mma
 from tuner._kernels.families.qgemv import Qgemv
 from tuner._kernels.families.simt import Simt
 from tuner._kernels.families.skinny import Skinny
+from tuner._kernels.families.starting import STARTING_KNOBS
 from tuner._kernels.families.wgmma import Wgmma
 
 FAMILIES: dict[str, type[Config]] = {config.family: config for config in (Mma, Wgmma, Skinny, Gemv, Qgemv, Simt)}
@@ -19,4 +20,5 @@ def config_of(variant: Variant) -> Config | None:
     family, knobs = FAMILIES.get(variant.family), variant.config
     if family is None or any(field.default is MISSING and field.name not in knobs for field in fields(family)):
         return None
-    return family(**knobs) if all(value in family.domains.get(knob, ()) for knob, value in knobs.items()) else None
+    domains = {**STARTING_KNOBS, **family.domains}
+    return family(**knobs) if all(value in domains.get(knob, ()) for knob, value in knobs.items()) else None

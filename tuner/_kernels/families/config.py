@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from tuner._core.problem import Problem
 from tuner._core.summation import Summation, instruction_name
 from tuner._kernels.families.constants import problem_constants
 from tuner._kernels.families.cost import Work
+from tuner._kernels.families.starting import STARTING_KNOBS, started
 
 Domains: TypeAlias = Mapping[str, Sequence[Knob]]
 
@@ -62,9 +63,16 @@ class Config(ABC):
     # Whether warps may hand registers to each other, so that some have more than an even share.
     trades_registers: ClassVar[bool] = False
 
+    # These two are in no search space. They are chosen for a kernel that has already won.
+    dependent: Knob = field(default="early", kw_only=True)
+    resident: Knob = field(default=0, kw_only=True)
+
     @property
     def knobs(self) -> tuple[tuple[str, Knob], ...]:
-        return tuple(vars(self).items())
+        """Returns the family's own, and then any way of starting that is not the default."""
+        knobs = tuple(vars(self).items())
+        starting, own = knobs[: len(STARTING_KNOBS)], knobs[len(STARTING_KNOBS) :]
+        return own + tuple((name, value) for name, value in starting if value != STARTING_KNOBS[name][0])
 
     @classmethod
     def usual_bk(cls, problem: Problem) -> int:
@@ -106,7 +114,11 @@ class Config(ABC):
         """What the template needs beyond the knobs, types and layout."""
 
     @abstractmethod
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan: ...
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
+        """The plan with the default way of starting."""
+
+    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+        return started(self.bare_plan(problem, gpu), str(self.dependent), int(self.resident), gpu)
 
     @abstractmethod
     def summation(self, problem: Problem) -> Summation: ...
@@ -124,8 +136,8 @@ class Config(ABC):
         return self
 
     def constants(self, problem: Problem) -> dict[str, Knob]:
-        shared_bytes = {"shared_bytes": self.footprint(problem).shared_bytes}
-        return dict(self.knobs) | problem_constants(problem) | shared_bytes | self.derived_constants(problem)
+        common = {"shared_bytes": self.footprint(problem).shared_bytes, "triggers_late": int(self.dependent == "late")}
+        return dict(self.knobs) | problem_constants(problem) | common | self.derived_constants(problem)
 
 
 def fills(footprint: Footprint, share: float, max_registers: int = MAX_REGISTERS) -> bool:

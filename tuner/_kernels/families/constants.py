@@ -24,6 +24,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "batched": problem.batch > 1,
         "packed": problem.is_packed,
         "widens": False,
+        "triggers_late": False,
         "row_factors": problem.has_row_factors,
         "promotes": problem.promotes,
         "a_mn_major": problem.a_mn_major,

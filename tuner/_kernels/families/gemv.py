@@ -94,7 +94,7 @@ class Gemv(Config):
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         return {}
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks, chunk = tile_count(self.bm, self.bn), CHUNK_BYTES // problem.element_bytes
         rules = *whole_vectors(problem, "a", chunk), *whole_vectors(problem, "b", chunk)

@@ -144,7 +144,7 @@ class Mma(Config):
         a_vector, b_vector = _vectors(problem)
         return _repack(problem).constants | {"a_vector": a_vector, "b_vector": b_vector}
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks, repack = tile_count(self.bm, self.bn), _repack(problem)
         return words_plan(repack, gpu, blocks=blocks, threads=threads, shared_bytes=shared_bytes, rules=_rules(repack))

@@ -66,7 +66,7 @@ class Qgemv(Gemv):
     def mapping(self, problem: Problem) -> str:
         return f"{self.family} in parts" if self.parts > 1 else self.family
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks = tile_count(self.bm, self.bn)
         gemm = step(

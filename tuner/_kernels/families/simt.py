@@ -114,7 +114,7 @@ class Simt(Config):
         a_vector, b_vector = self._vectors(problem)
         return {"a_vector": a_vector, "b_vector": b_vector, "max_registers": self._register_cap}
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         threads, shared_bytes, _ = self.footprint(problem)
         blocks, (a_vector, b_vector) = tile_count(self.bm, self.bn), self._vectors(problem)
         gemm = step(

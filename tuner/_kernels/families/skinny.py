@@ -175,7 +175,7 @@ class Skinny(Config):
         norm = {"normalises": 1, "norm_threads": 0} if self._norm_turns(problem) else {"normalises": 0}
         return {**tiles, **repack_for(problem).constants, **norm}
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, footprint = self._tiles(problem), repack_for(problem), self.footprint(problem)
         arguments: list[Scalar | TensorMap] = [
             *a.tensor_maps(repack, "a"),

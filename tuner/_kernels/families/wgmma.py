@@ -280,7 +280,7 @@ class Wgmma(Config):
             "reduce_batch": 16 if self._tile_count(problem) * self._cluster <= 16 else 4,
         }
 
-    def plan(self, problem: Problem, gpu: Gpu) -> Plan:
+    def bare_plan(self, problem: Problem, gpu: Gpu) -> Plan:
         (a, b), repack, cluster = self._tiles(problem), self._repack(problem), self._cluster
         each = tile_count(self.bm * self.cluster_m, self.bn * self.cluster_n)
         tiles: Expr = ("mul", each, "batch") if problem.batch > 1 else each

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tuner._core.chains import Chain
 from tuner._core.errors import TunerError, UnsupportedError
 from tuner._core.hardware import Gpu
 from tuner._core.ranges import Range, RangeResult, Task
@@ -45,7 +46,7 @@ class Row(NamedTuple):
 class Job:
     """`deadline` is by `time.monotonic`.
 
-    `report` hears of each row that is settled, and of how many are then left.
+    `report` hears of each row that is settled, and of how many are then left. `say` hears what `chains` showed.
     """
 
     demands: Sequence[Demand]
@@ -54,6 +55,8 @@ class Job:
     deadline: float | None = None
     retune: bool = False
     report: Callable[[Row, int], None] = lambda *_: None
+    chains: Sequence[Chain] = ()
+    say: Callable[[str], None] = lambda _: None
 
     def parts(self) -> Iterator["Job"]:
         """Yields the single shapes and then the ranges, which are budgeted apart. Each gets its share of the time."""
