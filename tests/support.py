@@ -91,13 +91,23 @@ KNOBS = {
 }
 
 
-def sample_configs(family, problem, gpu, count):
+# Options of wgmma that suit too few configs for a plain sample to meet them.
+RARE_OPTIONS = {
+    "tail": {"swap": [1], "tail": [16, 32, 48], "bm": [32, 64, 96, 144, 192], "bn": [64, 128, 256]},
+    "twin": {"overlap": ["twin"], "split_k": ["none"], "bm": [64, 128]},
+    "cluster_k": {"cluster_k": [2, 3, 4, 8], "cluster_m": [1], "cluster_n": [1], "store_buffers": [0]}
+    | {"overlap": ["none"], "split_k": ["none"], "bn": [48, 64, 128, 192, 256]},
+    "staged_scales": {"staged_scales": [1], "swap": [0], "bn": [32, 64, 128], "bk": [64, 128]},
+}
+
+
+def sample_configs(family, problem, gpu, count, **changes):
     """None, if the family is unsuited to the problem."""
     if FAMILIES[family].reject_family(problem, gpu):
         return []
     rng, configs = random.Random(f"{family} {problem}"), []
     while len(configs) < count:
-        knobs = {knob: rng.choice(values) for knob, values in KNOBS[family].items()}
+        knobs = {knob: rng.choice(values) for knob, values in (KNOBS[family] | changes).items()}
         if family != "simt":  # the depths listed are for 16-bit operands
             knobs["bk"] = knobs["bk"] * 2 // problem.element_bytes
         config = FAMILIES[family](**knobs)

@@ -73,3 +73,14 @@ def varied(name, shape):
     n_unit = problem.gated_multiple if problem.is_gated else 8 if whole_eights else 1
     k_unit = problem.packing.span if problem.is_packed else 16 if problem.experts else 8 if problem.has_prologue else 1
     return make_problem((m, n + -n % n_unit, k + -k % k_unit), **EVERY_KIND[name])
+
+
+# The varieties on which each of wgmma's rare options is tried.
+_DENSE_A = ["fp8 blocks", "fp8 blocks gated", "to fp8", "normed"]
+_EXPERTS = ["experts", "experts nn", "experts gated", "experts fp8", "experts fp8 rows", "experts fp8 blocks"]
+RARE_VARIETIES = {
+    "tail": [*_DENSE_A, *_EXPERTS],
+    "twin": [*_DENSE_A, "int4", "experts"],
+    "cluster_k": [*_DENSE_A, "int4", "bf12"],
+    "staged_scales": ["fp8 blocks", "fp8 blocks gated"],
+}

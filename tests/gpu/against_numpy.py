@@ -111,14 +111,20 @@ def each_protocol(gpu):
             Skinny(16, 64, 32, 2, split=2, multicast=2, swap=0),
             Wgmma(64, 32, 32, 2, cluster_m=2, cluster_n=2, split_k="stream"),
             Wgmma(24, 64, 32, 2, swap=1),
+            Wgmma(64, 32, 32, 2, store_buffers=0, cluster_k=2),
+            Wgmma(48, 64, 32, 2, swap=1, tail=16),
         ],
         (8, 16 * gpu.sm_count * 2 + 16, 40): [
-            Wgmma(64, 16, 16, 2, store_buffers=1, overlap=overlap) for overlap in ("defer", "pingpong")
+            Wgmma(64, 16, 16, 2, store_buffers=1, overlap=overlap) for overlap in ("defer", "pingpong", "twin")
         ],
         (8, 201, 35): [Wgmma(64, 208, 16, 2, store_buffers=buffers) for buffers in (1, 2)],
     }
     varied_cases = {
-        varied("fp8 blocks", (24, 80, 400)): [Wgmma(64, 32, 128, 2), Skinny(24, 40, 128, 2)],
+        varied("fp8 blocks", (24, 80, 400)): [
+            Wgmma(64, 32, 128, 2),
+            Wgmma(64, 32, 128, 2, staged_scales=1),
+            Skinny(24, 40, 128, 2),
+        ],
         varied("to fp8", (8, 304, 40)): [Wgmma(64, 160, 16, 2, store_buffers=1)],
         varied("int4", (24, 72, 384)): [
             Skinny(24, 40, 64, 2),

@@ -4,7 +4,8 @@ from shutil import which
 
 import pytest
 
-from tests.support import ROOT, build_all, sample_configs
+from tests.support import RARE_OPTIONS, ROOT, build_all, sample_configs
+from tests.varieties import RARE_VARIETIES, varied
 from tuner._core.errors import UnsupportedError
 from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import HOPPER
@@ -95,6 +96,21 @@ def test_k_shared_between_clusters_is_right(bench, gpu, shape):
     kernels = build_all(configs, problem, gpu)
     assert len(kernels) == len(configs)
     assert faults(bench, kernels, problem) == []
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [(x, name) for x, names in RARE_VARIETIES.items() for name in names]
+    + [(x, None) for x in ("tail", "twin", "cluster_k")],
+)
+def test_wgmmas_rare_options_are_right(bench, gpu, option, name):
+    """The Ms are under one tile, just over a multiple of 16, and many tiles."""
+    if gpu.arch != HOPPER:
+        pytest.skip("needs Hopper")
+    problems = [varied(name, (m, 1200, 1040)) if name else make_problem((m, 1200, 1040)) for m in (20, 196, 4148)]
+    kernels = build_all(sample_configs("wgmma", problems[1], gpu, 4, **RARE_OPTIONS[option]), problems[1], gpu)
+    assert kernels
+    assert [fault for problem in problems for fault in faults(bench, kernels, problem)] == []
 
 
 def test_a_split_of_k_with_an_empty_share_is_right(bench, gpu):

@@ -33,7 +33,10 @@ def grids(draw):
     values = {
         knob: draw(
             st.lists(
-                st.sampled_from(KNOBS[family][knob]) | st.sampled_from(domain), min_size=1, max_size=2, unique=True
+                st.sampled_from(KNOBS[family].get(knob, domain[:1])) | st.sampled_from(domain),
+                min_size=1,
+                max_size=2,
+                unique=True,
             )
         )
         for knob, domain in FAMILIES[family].domains.items()

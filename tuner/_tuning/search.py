@@ -12,7 +12,7 @@ from tuner._core.kernel import Kernel, Knob, Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
-from tuner._kernels.families import FAMILIES
+from tuner._kernels.families import config_of
 from tuner._kernels.families.config import Reason
 from tuner._kernels.families.starting import STARTING_KNOBS
 from tuner._kernels.pruning import AnyConfig, Survey, survey
@@ -212,9 +212,10 @@ class Search:
 
 
 def _point(variant: Variant) -> tuple[str, tuple[tuple[str, Knob], ...]]:
-    """Returns its place in the space, which a built-in kernel's way of starting is no part of."""
-    left_out = STARTING_KNOBS if variant.family in FAMILIES else ()
-    return variant.family, tuple(knob for knob in variant.knobs if knob[0] not in left_out)
+    """Returns its place in today's space. That has any knobs that were added since, and no way of starting."""
+    if config := config_of(variant):
+        return variant.family, tuple(knob for knob in config.knobs if knob[0] not in STARTING_KNOBS)
+    return variant.family, variant.knobs
 
 
 def _time_us(trial: Trial | None) -> float:

@@ -1,12 +1,17 @@
 // The warpgroup product of 64 rows by {{ wgmma_n }} columns, both operands in shared memory (sm_90a).
 //% include "common/ptx/wgmma_sync.cuh"
 
-//% set count = wgmma_n // 2
+// A narrow tail repeats all this for fewer columns, which take the first of the same registers.
+//% for columns in range(wgmma_n, 0, -(tail_columns or wgmma_n))
+//% set count, total = columns // 2, wgmma_n // 2
+//% if not loop.first
+namespace columns_{{ columns }} {
+//% endif
 // Adds step `step` of the `slab`th 64 rows of `left` times `right` to `d`, or replaces `d` unless `accumulate`.
 template <class Left, class Right>
-DEVICE void wgmma(Accumulator (&d)[{{ count }}], u32 left, int slab, u32 right, int step, int accumulate) {
+DEVICE void wgmma(Accumulator (&d)[{{ total }}], u32 left, int slab, u32 right, int step, int accumulate) {
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %{{ count + 2 }}, 0;"
-               " wgmma.mma_async.sync.aligned.m64n{{ wgmma_n }}k{{ 32 // element_bytes }}"
+               " wgmma.mma_async.sync.aligned.m64n{{ columns }}k{{ 32 // element_bytes }}"
                ".{{ "s32" if in_type == "s8" else "f32" }}.{{ in_type }}.{{ in_type }}"
                " { /*% for i in range(count) %*/%{{ i }}{{ ", " if not loop.last }}/*% endfor %*/ },"
                " %{{ count }}, %{{ count + 1 }}, keep"
@@ -26,7 +31,7 @@ DEVICE void wgmma(Accumulator (&d)[{{ count }}], u32 left, int slab, u32 right, 
 // Adds a stage of DEPTH to `acc`, or replaces that unless `accumulate`, and leaves the last products in flight.
 // `on_retired` is called as soon as those of the stage before have finished.
 template <class Left, class Right, int DEPTH, int SLABS, class OnRetired>
-DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ count }}], u32 left, int first_slab, u32 right, int accumulate,
+DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ total }}], u32 left, int first_slab, u32 right, int accumulate,
                         OnRetired on_retired) {
   const u32 rows = left + Left::slab_offset(first_slab);
   wgmma_fence();
@@ -42,7 +47,7 @@ DEVICE void add_chained(Accumulator (&acc)[SLABS][{{ count }}], u32 left, int fi
 // Adds a stage of DEPTH to `totals`, 128 of K and one slab at a time, by way of `part`. The tensor cores wait for the
 // addition, unless another warpgroup has work for them. `on_read` is called as soon as the stage is free.
 template <class Left, class Right, int DEPTH, int SLABS, class Scales, class OnRead>
-DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)[{{ count }}], u32 left, int first_slab,
+DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ total }}], Part (&part)[{{ total }}], u32 left, int first_slab,
                          u32 right, Scales& scales, OnRead on_read) {
   constexpr int STEPS = DEPTH / STEP, RUN = 128 / STEP;
   const u32 rows = left + Left::slab_offset(first_slab);
@@ -65,3 +70,7 @@ DEVICE void add_promoted(Accumulator (&totals)[SLABS][{{ count }}], Part (&part)
     }
   }
 }
+//% if not loop.first
+}
+//% endif
+//% endfor

@@ -4,8 +4,8 @@
 // One role's position in the ring. Each stage has a `full` barrier, which counts the bytes that land, and an
 // `empty` one, which counts the consumers of all the PEERS blocks, SPACING ranks apart, that multicast to each other.
 template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
-  // A packed stage is read by each warp, and not only by the tensor cores, so each warp releases it.
-  static constexpr int BYTES = 16 * STAGES, RELEASERS = PACKED ? 4 : 1;
+  // A stage with codes or scales is read by each warp, and not only by the tensor cores, so each warp releases it.
+  static constexpr int BYTES = 16 * STAGES, RELEASERS = {{ "4" if reads_scales else "PACKED ? 4 : 1" }};
   u32 barriers, stage = 0, parity = 0;
 
   DEVICE u32 full() const { return barriers + 16 * stage; }

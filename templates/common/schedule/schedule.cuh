@@ -36,6 +36,11 @@ template <bool SHARES> struct Pieces {
       count = min(schedule.slices - first, end - at);
       at += count;
     }
+//% if cluster_shares > 1
+    const u32 share = blockIdx.x % {{ cluster_shares }};
+    first = schedule.slices * share / {{ cluster_shares }};
+    count = schedule.slices * (share + 1) / {{ cluster_shares }} - first;
+//% endif
     return true;
   }
 };

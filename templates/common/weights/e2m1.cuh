@@ -8,8 +8,8 @@ struct Dequantiser {
   static constexpr int FRACTION_BITS = {{ scale_fraction_bits }}, SCALE_BIAS = (1 << 7 - FRACTION_BITS) - 1;
   u32 scales[GROUPS_IN_PIECE];
 
-  // Gives one byte of `pair`, shifted and with `bias` added, in both halves. The integer pipe is full of the codes' masks
-  // and rotations. A dot product is one instruction on another pipe, and a multiplication can read one half twice.
+  // Gives one byte of `pair`, shifted and with `bias` added, in both halves. The codes' masks and rotations fill
+  // the integer pipe. A dot product is one instruction on another, and a multiplication can read one half twice.
   static DEVICE u32 placed(u32 pair, u32 byte, int shift, u32 bias) {
     u32 both;
     asm("{ .reg .b32 sum; .reg .b16 low, high; dp4a.u32.u32 sum, %1, %2, %3; mov.b32 {low, high}, sum;"

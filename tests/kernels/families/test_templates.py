@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support import build_all, sample_configs
-from tests.varieties import EVERY_KIND, VARIETIES, varied
+from tests.support import RARE_OPTIONS, build_all, sample_configs
+from tests.varieties import EVERY_KIND, RARE_VARIETIES, VARIETIES, varied
 from tuner._core.formats import LAYOUTS
 from tuner._core.hardware import ARCHITECTURES, typical_gpu
 from tuner._core.problem import make_problem
@@ -22,7 +22,8 @@ CHANGES = {
     },
     Wgmma(128, 64, 64, 4, 1, "128B", 8, 1, 1, 2): {
         "bm": [64], "bn": [48], "bk": [128], "stages": [3], "unroll": [2], "swizzle": ["64B", "32B"], "raster": [4],
-        "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4], "swap": [1], "overlap": ["defer", "pingpong"],
+        "cluster_m": [2], "cluster_n": [2], "store_buffers": [0, 4], "swap": [1],
+        "overlap": ["defer", "twin", "pingpong"],
         "split_k": ["even", "stream"], "align": [64], "evict_first": ["a", "b"],
     },
     Skinny(16, 64, 64, 4, "128B", 1, 0): {
@@ -39,11 +40,18 @@ CHANGES = {
 
 @pytest.mark.parametrize("base", CHANGES, ids=lambda config: config.family)
 def test_every_knob_changes_the_machine_code(base):
-    assert set(CHANGES[base]) == set(base.domains) == set(vars(base))
+    assert set(CHANGES[base]) == set(base.domains) - RARE_OPTIONS.keys()
+    assert set(base.domains) == set(dict(base.knobs))
     configs = [base, *(replace(base, **{knob: value}) for knob, values in CHANGES[base].items() for value in values)]
     problem = varied("int4 by int8", (8, 512, 512)) if base.family == "qgemv" else make_problem((512, 512, 520))
     kernels = build_all(configs, problem, HOPPER)
     assert len({kernel.cubin for kernel in kernels}) == len(configs)
+
+
+@pytest.mark.parametrize(("option", "name"), [(x, name) for x, names in RARE_VARIETIES.items() for name in names])
+def test_each_rare_option_compiles_for_the_varieties_that_it_takes(option, name):
+    problem = varied(name, (200, 400, 1040))
+    assert build_all(sample_configs("wgmma", problem, HOPPER, 2, **RARE_OPTIONS[option]), problem, HOPPER)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -40,6 +40,8 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "activation": problem.activation or "none",
         "activation_function": ACTIVATIONS[problem.activation].function if problem.activation else "identity",
         "experts": problem.experts,
+        # What only some configs of `wgmma` change.
+        **{"tail_columns": 0, "reads_scales": 0, "cluster_shares": 1},
         "norm_threads": normalising.THREADS * problem.has_prologue,
         **(_packing_constants(problem) if problem.is_packed else {}),
     }
