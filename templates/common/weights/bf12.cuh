@@ -2,14 +2,20 @@
 //% include "common/base.cuh"
 
 // One row of the weight, as one lane of a quad walks along it. docs/serving.md defines the record and the corrections.
-// Each correction holds the K of the next, so the walk reads memory only when it has reached one.
+// Each correction holds the K of the next. That one is loaded at once, since a wait for it would hold up the warpgroup.
 struct Bf12Row {
   u32 scale, next_k, next;
+  uint2 ahead;
 
   Bf12Row() = default;
   DEVICE Bf12Row(const uint2* table, u32 n) {
     const uint4 record = ((const uint4*)table)[n];
     scale = record.x, next_k = record.y, next = 2 * n + record.z;
+    fetch(table);
+  }
+
+  DEVICE void fetch(const uint2* table) {
+    if (next_k != ~0u) ahead = table[next++];
   }
 
   DEVICE u32 scaled(u32 codes) const {
@@ -30,12 +36,12 @@ struct Bf12Row {
   template <int PAIRS> DEVICE void correct(u32 (&pairs)[PAIRS], const uint2* table, u32 k) {
 #pragma unroll 1
     while (next_k < k + 8 * PAIRS) {
-      const uint2 correction = table[next++];
       const u32 from_mine = next_k - k - threadIdx.x % 4 * 2, selector = next_k % 2 ? 0x5410 : 0x3254;
 #pragma unroll
       for (int i = 0; i < PAIRS; ++i)
-        if (from_mine / 2 == 4 * i) pairs[i] = __byte_perm(pairs[i], correction.x, selector);
-      next_k = correction.y;
+        if (from_mine / 2 == 4 * i) pairs[i] = __byte_perm(pairs[i], ahead.x, selector);
+      next_k = ahead.y;
+      fetch(table);
     }
   }
 };
@@ -54,10 +60,13 @@ template <int SLABS> struct Bf12Rows {
       const int row = n + i / 2 * 64 + i % 2 * 8 + threadIdx.x % 32 / 4;
       rows[i / 2][i % 2] = Bf12Row(table, weight_row(min(row, N - 1), N));
     }
-#pragma unroll
-    for (int i = 0; i < 2 * SLABS; ++i)
-      if (rows[i / 2][i % 2].next_k != ~0u)
-        asm volatile("prefetch.global.L1 [%0];" :: "l"(table + rows[i / 2][i % 2].next));
+  }
+
+  // A row's first correction is two loads deep, so its record is sent for early. Whatever the kernel ahead may still
+  // write reaches L2 too, so this may come before `await_previous_kernel`.
+  static DEVICE void prefetch(const Extras& extras, int N, int n) {
+    const uint4* record = (const uint4*)extras.b_scale + weight_row(min(n + (int)threadIdx.x % 16, N - 1), N);
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(record));
   }
 
   // Makes wgmma's operands for STEPS steps, from `offset` past `k`. `pieces` has this lane's word of each piece of

@@ -8,7 +8,7 @@ from tuner._kernels.families.launch import MAX_BOX
 from tuner._kernels.families.packed_parts import side_table
 
 _LEAST_BATCH_K = 32
-_BF12_REGISTERS = 18  # for a slab: 64 of K in codes, and each of two rows' scale and place in its corrections
+_BF12_REGISTERS = 22  # for a slab: 64 of K in codes, and each of two rows' scale and next correction
 _EXPOSED_CYCLES = 4  # of a slab's dequantising, even beside the widest products
 
 
