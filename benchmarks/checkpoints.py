@@ -32,13 +32,18 @@ GROUP = 128
 _QWEN3_30B = {"num_hidden_layers": 48, "head_dim": 128, "norm_topk_prob": True}
 _GPT_OSS_20B = {"num_hidden_layers": 24, "num_local_experts": 32}
 _UNQUANTISED = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
-# These are copies of the plain model, patched once. Each option is also a flag of `tune workload`.
-PATCH_OPTIONS = {"llama-fused": ["fuse"], "llama-lossless": ["fuse", "lossless"]}
+# Each option is also a flag of `tune workload`. A model that is not quantised is a copy of the plain one, patched once.
+PATCH_OPTIONS = {
+    "llama-gptq": ["fuse"],
+    "llama-awq": ["fuse"],
+    "llama-fused": ["fuse"],
+    "llama-lossless": ["fuse", "lossless"],
+}
 # Each has Transformers' type of model, its sizes and its quantisation settings.
 MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "llama-gptq": ("llama", LLAMA_8B, {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": True}),
     "llama-awq": ("llama", LLAMA_8B, {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True}),
-    **dict.fromkeys(PATCH_OPTIONS, ("llama", LLAMA_8B, None)),
+    **dict.fromkeys(("llama-fused", "llama-lossless"), ("llama", LLAMA_8B, None)),
     "qwen3-moe": ("qwen3_moe", _QWEN3_30B, None),
     "gpt-oss": ("gpt_oss", _GPT_OSS_20B, {"quant_method": "mxfp4", "modules_to_not_convert": _UNQUANTISED}),
 }
@@ -107,9 +112,10 @@ def tuned_table(name: str, folder: Path, database: Path) -> Table:
 
 def measure(name: str, plain: Any, folder: Path, table: Table) -> Iterator[dict[str, Any]]:
     is_quantised, has_experts = MODELS[name][2] is not None, not name.startswith("llama")
-    ours = table.from_pretrained(folder, device=plain.device) if is_quantised else plain
-    if name in PATCH_OPTIONS:
-        table.patch(ours := copy.deepcopy(plain), **dict.fromkeys(PATCH_OPTIONS[name], True))
+    patching = dict.fromkeys(PATCH_OPTIONS.get(name, ()), True)
+    ours = table.from_pretrained(folder, device=plain.device, **patching) if is_quantised else plain
+    if patching and not is_quantised:
+        table.patch(ours := copy.deepcopy(plain), **patching)
     running = [plain]
 
     def use(model: Any, *, is_patched: bool, always_grouped: bool = False) -> None:

@@ -9,6 +9,7 @@ from tuner._core.formats import BF12, DENSE, DTYPES, ELEMENT_BYTES, SPARSE, WEIG
 VERSION = max(row.version for row in WEIGHTS.values())
 MAGIC = b"GEMMPACK"
 HEADER_BYTES = 256
+ROWS_AT_BYTE = 12  # where the header has N
 # A line of the side table is padded to a multiple of this many rows of the weight, which is 16 bytes.
 SIDE_ROWS = 8
 # The K that one word of a 2:4 weight's positions covers, and what each word is XORed with, so that zeros are valid.

@@ -34,6 +34,7 @@ from tuner.runtime._dispatch import Dispatcher
 from tuner.runtime._patching.modules import patch, unpatch
 from tuner.runtime._patching.patches import TablePatch
 from tuner.runtime._patching.serving import HOST_US
+from tuner.runtime._quantised.joined import JoinedLinear
 
 # A product with less than this share of the products' estimated time is not worth a search.
 _LEAST_SHARE = 0.002
@@ -52,6 +53,9 @@ def autotune(
     database = Path(db or os.environ.get("TUNE_DB") or "tuning.db")
     say: Callable[[str], None] = partial(print, "gemm-tuner:", file=sys.stderr) if progress else lambda _: None
 
+    if any(isinstance(module, JoinedLinear) for module in model.modules()):
+        verdict = "The model is untouched: its quantised blocks are fused, and run on the table that fused them."
+        return Report(verdict, False, None, None, 0, [], _table([]), [])
     recorder = record(model, step, fuses=not _has_cuda_graphs())
     if not (demands := demands_of(recorder.gpu_counts)):
         verdict = "The model is untouched: the step ran none of its products on a GPU."

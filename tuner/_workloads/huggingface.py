@@ -137,8 +137,8 @@ def _gate_of_blocks(text: Settings, types: _Types) -> str:
         raise InputError(
             f"--fuse knows the gated blocks of {', '.join(blocks.MODEL_TYPES)}, and no other. Leave it out."
         )
-    if types.quantisation:
-        raise InputError("A quantised checkpoint's blocks are not fused. Leave out --fuse.")
+    if types.quantisation and any(rule.scheme and rule.scheme.activations for rule in types.quantisation.rules):
+        raise InputError("Blocks whose activations are quantised are not fused. Leave out --fuse.")
     return gate
 
 

@@ -168,11 +168,12 @@ class Table:
         dtype: Any = None,
         revision: str | None = None,
         attn_implementation: str | None = None,
+        fuse: bool = False,
     ) -> Any:
         """Loads a Transformers model from a folder or a Hub id, quantised or not, to run on this table's kernels.
 
-        `device` is the GPU if there is one, and `dtype` is the checkpoint's. Raises ValueError, with the tensor's name,
-        for a checkpoint that cannot be loaded exactly.
+        `device` is the GPU if there is one, and `dtype` is the checkpoint's. `fuse` is as in `patch`.
+        Raises ValueError, with the tensor's name, for a checkpoint that cannot be loaded exactly.
         """
         if importlib.util.find_spec("transformers") is None:
             command = install_command(f"transformers>={OLDEST_TRANSFORMERS}")
@@ -180,7 +181,7 @@ class Table:
         from tuner.runtime._checkpoints.loading import from_pretrained
 
         try:
-            return from_pretrained(self, source, device, dtype, revision, attn_implementation)
+            return from_pretrained(self, source, device, dtype, revision, attn_implementation, fuse)
         except InputError as error:
             raise ValueError(str(error)) from None
 

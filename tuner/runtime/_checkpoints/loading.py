@@ -19,13 +19,23 @@ from tuner.runtime._checkpoints import experts
 from tuner.runtime._checkpoints.converting import Converter
 from tuner.runtime._checkpoints.files import find_folder, open_tensors
 from tuner.runtime._checkpoints.naming import Names
+from tuner.runtime._quantised.joined import JoinedLinear
 from tuner.runtime._quantised.parts import FLOATS
 from tuner.runtime._quantised.readers import MARKS
 from tuner.runtime._request import DTYPES, TORCH_DTYPES, dtype_named
 
+# Each quantised module with a product of its own, at one row.
+_Problems = list[tuple[Any, Problem]]
+
 
 def from_pretrained(
-    table: Any, source: str | os.PathLike[str], device: Any, dtype: Any, revision: str | None, attention: str | None
+    table: Any,
+    source: str | os.PathLike[str],
+    device: Any,
+    dtype: Any,
+    revision: str | None,
+    attention: str | None,
+    fuse: bool,
 ) -> Any:
     folder = find_folder(source, revision, with_weights=False)
     quantisation = read_quantisation(read_object(folder / "config.json"), folder)
@@ -33,15 +43,27 @@ def from_pretrained(
     dtype = None if isinstance(dtype, str) and dtype == "auto" else dtype_named(dtype, "dtype")
     config = _plain_config(folder)
     options = {"config": config, "attn_implementation": attention}
+    problems: _Problems = []
     if quantisation is None:
         model = _load_whole(source, revision=revision, dtype=dtype or "auto", **options)
     else:
         folder = find_folder(source, revision, with_weights=True)
         dtype = _model_dtype(dtype, config, quantisation)
-        model = _quantised_model(table, folder, quantisation, device, dtype, options)
+        model, problems = _quantised_model(table, folder, quantisation, device, dtype, options)
     model.config.name_or_path = model.name_or_path = os.fspath(source)
-    table.patch(model.to(device))
+    table.patch(model.to(device), fuse=fuse)
+    untuned = {problem for module, problem in problems if not isinstance(module, JoinedLinear)} - _tuned_layers(table)
+    if untuned and device.type == "cuda":
+        command = f"tune workload {shlex.quote(str(folder))} --for transformers --tokens 1..8192"
+        table._dispatcher.warn(
+            f"The table lacks {len(untuned)} of this model's quantised products, which are then dequantised on each "
+            f"call, slowly. Run: {command}"
+        )
     return model
+
+
+def _tuned_layers(table: Any) -> set[Problem]:
+    return {replace(listing.problem, m=1) for listing in table._dispatcher.index.listings}
 
 
 def _plain_config(folder: Path) -> Any:
@@ -72,7 +94,7 @@ def _model_dtype(asked: Any, config: Any, quantisation: Quantisation) -> str:
 
 def _quantised_model(
     table: Any, folder: Path, quantisation: Quantisation, device: Any, dtype: str, options: dict[str, Any]
-) -> Any:
+) -> tuple[Any, _Problems]:
     config, kind = options["config"], _model_class(options["config"])
     with torch.device("meta"):
         names = Names(kind._from_config(type(config).from_dict(config.to_dict()), dtype=TORCH_DTYPES[dtype]))
@@ -85,19 +107,13 @@ def _quantised_model(
         state[key] = torch.zeros((), dtype=names.parameters[key].dtype).expand(names.parameters[key].shape)
     model = _load_whole(None, state_dict=state, dtype=TORCH_DTYPES[dtype], **options)
 
-    tuned = {replace(listing.problem, m=1) for listing in table._dispatcher.index.listings}
-    if (untuned := set(_swap_in(model, converter.modules, tuned)) - tuned) and device.type == "cuda":
-        command = f"tune workload {shlex.quote(str(folder))} --for transformers --tokens 1..8192"
-        table._dispatcher.warn(
-            f"The table lacks {len(untuned)} of this model's quantised products, which are then dequantised on each "
-            f"call, slowly. Run: {command}"
-        )
+    problems = _swap_in(model, converter.modules, _tuned_layers(table))
     table._dispatcher.layers_left_alone |= converter.dequantised
     if (folder / "generation_config.json").is_file() and model.can_generate():
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     model.config.quantization_config = saved.describe({path: x.scheme for path, x in converter.modules.items()})
     model._weight_conversions = []  # it is saved under the model's own names
-    return model.requires_grad_(False)
+    return model.requires_grad_(False), problems
 
 
 def _checked_plain(tensors: dict[str, Any], names: Names) -> dict[str, Any]:
@@ -131,8 +147,7 @@ def _load_whole(source: Any, **options: Any) -> Any:
     return model
 
 
-def _swap_in(model: Any, modules: dict[str, Any], tuned: set[Problem]) -> list[Problem]:
-    """Returns the layers' products, at one row."""
+def _swap_in(model: Any, modules: dict[str, Any], tuned: set[Problem]) -> _Problems:
     problems, owners = [], {}
     for path, module in modules.items():
         parent_path, _, name = path.rpartition(".")
@@ -141,7 +156,7 @@ def _swap_in(model: Any, modules: dict[str, Any], tuned: set[Problem]) -> list[P
             owners[parent_path] = parent
         else:
             module.bias = getattr(parent, name).bias
-            problems.append(replace(module.problem, epilogue="none" if module.bias is None else "bias"))
+            problems.append((module, replace(module.problem, epilogue="none" if module.bias is None else "bias")))
         parent._parameters.pop(name, None)
         setattr(parent, name, module.eval())
-    return problems + [problem for owner in owners.values() for problem in experts.install(owner, tuned)]
+    return problems + [(owner, problem) for owner in owners.values() for problem in experts.install(owner, tuned)]

@@ -14,10 +14,13 @@ from tuner.runtime._fused import gemm
 from tuner.runtime._patching.exporting import is_any_export
 from tuner.runtime._patching.merged import merge, normed_product
 from tuner.runtime._patching.packed_layers import PackedLayer
+from tuner.runtime._quantised.joined import JoinedLinear
+from tuner.runtime._quantised.linear import QuantisedLinear
 from tuner.runtime._request import DTYPES, Request
 from tuner.runtime._tensors import has_memory
 
 REWRITTEN = "it is not as Transformers wrote it"
+_PACKED = PackedLayer, JoinedLinear
 _SOURCES = tuple(f"transformers.models.{name}.modeling_{name}" for name in MODEL_TYPES)
 
 
@@ -48,28 +51,36 @@ class Block:
         ]
         self.linears = [linear for group in self.groups for linear in group]
         self.gate = GATES_BY_CLASS.get(type(getattr(self.mlp, "act_fn", None)).__name__)
-        self.is_packed = all(isinstance(linear, PackedLayer) and linear.is_in_block for linear in self.linears)
+        self.is_packed = all(isinstance(x, _PACKED) and x.is_in_block for x in self.linears)
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether its layers are a checkpoint's, and have yet to be joined."""
+        return all(type(linear) is QuantisedLinear for linear in self.linears)
 
     @property
     def parameters(self) -> list[Any]:
         """They are read by name: going through a dict would have compiled code check its order before each token."""
-        weights = [part._parameters["weight"] for part in (*self.norms, *self.linears)]
+        weights = [part._parameters.get("weight") for part in (*self.norms, *self.linears)]
         return [x for x in (*weights, *(linear.bias for linear in self.linears)) if x is not None]
 
     def why_unsuited(self) -> str | None:
         source = type(self.layer).__module__
         if not all(is_as_written(part, source) for part in (self.attention, self.mlp, *self.norms)) or not self.gate:
             return REWRITTEN
-        if not self.is_packed and not all(type(x) is nn.Linear and "forward" not in x.__dict__ for x in self.linears):
+        is_dense = not (self.is_packed or self.is_quantised)
+        if any((is_dense and type(x) is not nn.Linear) or "forward" in x.__dict__ for x in self.linears):
             return "its projections are not plain linear layers"
         if any((x.bias is None) != (group[0].bias is None) for group in self.groups for x in group):
             return "only some of the layers that would merge have a bias"
-        if any(x._parameters.get("weight") is None for x in (*self.norms, *([] if self.is_packed else self.linears))):
+        if any(x._parameters.get("weight") is None for x in (*self.norms, *(self.linears if is_dense else ()))):
             return "its weights are worked out on each call"
         parameters = self.parameters
         dtype, device = parameters[0].dtype, parameters[0].device
         if not all(has_memory(x) and x.dtype == dtype and x.device == device for x in parameters):
             return "its parameters are not ordinary ones of one type on one device"
+        if isinstance(first := self.linears[0], QuantisedLinear) and first._dtype != dtype:
+            return f"it is {dtype}, and its layers were packed for {first._dtype}"
         return None if dtype in (torch.bfloat16, torch.float16) else f"it is {dtype}"
 
     def takes(self, x: Any) -> bool:
@@ -108,13 +119,13 @@ class Block:
         return self._with_residual(number, self._normed(number, x, self.norms[1], gate_up, self.gate), down[0], x)
 
     def _normed(self, number: int, x: Any, norm: Any, group: list[Any], gate: str | None) -> Any:
-        weights = [group[0].weight_bf12] if self.is_packed else [linear.weight for linear in group]
+        data, packing = group[0].block_weight if self.is_packed else (None, None)
+        weights = [data] if self.is_packed else [linear.weight for linear in group]
         biases = [linear.bias for linear in group if linear.bias is not None]
-        packing = group[0].packing if self.is_packed else None
         return normed_product(x, weights, biases, norm.weight, norm.variance_epsilon, gate, packing, number)
 
     def _with_residual(self, number: int, x: Any, linear: Any, residual: Any) -> Any:
-        b, packing = (linear.weight_bf12, linear.packing) if self.is_packed else (linear.weight.t(), None)
+        b, packing = linear.block_weight if self.is_packed else (linear.weight.t(), None)
         return gemm(number, Request(x, b, linear.bias, addend=residual, packing=packing), None)
 
 

@@ -14,7 +14,10 @@ from tuner.runtime._dense_experts import measured_entry
 from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, bias_pass_us
 from tuner.runtime._patching import serving
 from tuner.runtime._patching.blocks import REWRITTEN, Block, is_as_written, is_class_of_block, problems_of
-from tuner.runtime._patching.lossless import pack_block, shared_addresses
+from tuner.runtime._patching.lossless import is_tuned, pack_block, shared_addresses
+from tuner.runtime._quantised.joined import join, why_unjoinable
+
+_UNTUNED = "its four products were not all tuned"
 
 
 def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
@@ -26,13 +29,27 @@ def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
     for name, layer in blocks.items():
         block = Block(layer)
         reason = block.why_unsuited() if is_as_written(layer, type(layer).__module__) else REWRITTEN
-        if not (reason or (lossless and pack_block(block, table, shared)) or _is_listed(table._dispatcher, block)):
-            reason = "its four products were not all tuned"
+        if not reason and block.is_quantised:
+            reason = _join(block, table)
+        elif not (reason or (lossless and pack_block(block, table, shared)) or _is_listed(table._dispatcher, block)):
+            reason = _UNTUNED
         if reason:
             unfused[name or type(layer).__name__] = f"it is not fused, since {reason}"
         else:
             block.merge()
     return unfused
+
+
+def _join(block: Block, table: Any) -> str | None:
+    """Returns the reason if it leaves a quantised block's layers apart."""
+    if reason := why_unjoinable(block.groups):
+        return reason
+    for group, dense in zip(block.groups, problems_of(*block.sizes), strict=True):
+        problem = replace(group[0].problem, n=dense.n, epilogue=dense.epilogue, prologue=dense.prologue)
+        if not is_tuned(table, group[0].packed.device, problem):
+            return _UNTUNED
+    join(block.groups)
+    return None
 
 
 def _is_listed(dispatcher: Dispatcher, block: Block) -> bool:
@@ -43,7 +60,7 @@ def _is_listed(dispatcher: Dispatcher, block: Block) -> bool:
 def _merge_again(layer: Any, dispatcher: Dispatcher) -> None:
     """Call it after anything that gives parameters new memory. A block that will never run fused is left as it is."""
     block = Block(layer)
-    if not block.why_unsuited() and (block.is_packed or _is_listed(dispatcher, block)):
+    if not (block.why_unsuited() or block.is_quantised) and (block.is_packed or _is_listed(dispatcher, block)):
         block.merge()
 
 
@@ -54,7 +71,7 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and _is_worth_a_look(number, x := arguments[0]):
             block = Block(self)
-            if block.takes(x) and _is_quicker(number, block, x):
+            if block.takes(x) and not block.is_quantised and _is_quicker(number, block, x):
                 return block.run(number, x, keywords)
         return own_forward(self, *arguments, **keywords)
 

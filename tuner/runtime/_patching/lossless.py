@@ -32,7 +32,7 @@ def pack_block(block: Block, table: Any, shared: set[int]) -> bool:
     device = block.parameters[0].device
     if device.type == "meta" or _has_any(block.layer, shared):
         return False
-    if all(_is_tuned(table, device, x) for x in problems_of(*block.sizes, is_packed=True)):
+    if all(is_tuned(table, device, x) for x in problems_of(*block.sizes, is_packed=True)):
         with contextlib.suppress(Unshrinkable):
             hold(block.groups, table)
             return True
@@ -65,8 +65,8 @@ def _pack_layer(module: Any, table: Any) -> str | None:
     has_bias, device = module.bias is not None if is_linear else module.has_bias, weights[0].device
     first, *others = (_problem(matrix_of(module, name).shape, has_bias) for name in names)
     gated = with_gate(first, None if is_linear else gate_of(module))
-    first = gated if _is_tuned(table, device, gated) else first
-    if not all(_is_tuned(table, device, problem) for problem in (first, *others)):
+    first = gated if is_tuned(table, device, gated) else first
+    if not all(is_tuned(table, device, problem) for problem in (first, *others)):
         return "no bf12 kernel was tuned for it"
     try:
         hold([[module]], table, first.activation)
@@ -80,7 +80,7 @@ def _problem(shape: tuple[int, ...], has_bias: bool) -> Problem:
     return make_problem((1, n, k), epilogue="bias" if has_bias else "none", weights=BF12, experts=sum(experts))
 
 
-def _is_tuned(table: Any, device: Any, problem: Problem) -> bool:
+def is_tuned(table: Any, device: Any, problem: Problem) -> bool:
     """Any tuned M serves them all. A model that is not yet on a GPU may be moved to any of the table's."""
     dispatcher = table._dispatcher
     if device.type == "cuda":

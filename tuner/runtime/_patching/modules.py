@@ -22,6 +22,7 @@ from tuner.runtime._patching.layers import survey_layers
 from tuner.runtime._patching.lossless import pack_layers
 from tuner.runtime._patching.packed_layers import PackedLayer, restore
 from tuner.runtime._patching.patches import Patch, TablePatch
+from tuner.runtime._quantised.joined import part
 from tuner.runtime._routing import is_class_of_experts
 
 _is_compiling = torch.compiler.is_compiling
@@ -51,6 +52,7 @@ def unpatch(model: Any) -> None:
         if base := vars(type(module)).get("_unpatched"):
             module.__class__ = base
         restore(module)
+        part(module)
     interceptor.forget()
     interceptor.withdraw()  # another patched model registers them again when it is called
 

@@ -142,6 +142,11 @@ class _Linear(PackedLayer):
     def packing(self) -> str:
         return str(self._held["weight"].packing)
 
+    @property
+    def block_weight(self) -> tuple[Any, str]:
+        """The first of a group gives the group's packed bytes, and their packing."""
+        return self.weight_bf12, self.packing
+
     def forward(self, input: Any) -> Any:
         self._warn_if_training()
         data, packing, bias, number = self.weight_bf12, self.packing, self.bias, self._table._number

@@ -74,10 +74,13 @@ class QuantisedLinear(nn.Module):  # type: ignore[misc]
         """Two packings can have one size, so only the header tells."""
         return bool(packed[:HEADER_BYTES].tolist() == list(self.problem.packing.header()))
 
+    def misfit(self, key: str) -> str:
+        return f"{key} is not packed as this layer is, which is {self.extra_repr()}."
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """The last argument gathers the errors."""
         if self._packing and f"{prefix}packed" in state and not self.fits(state[f"{prefix}packed"]):
-            others[-1].append(f"{prefix}packed is not packed as this layer is, which is {self.extra_repr()}.")
+            others[-1].append(self.misfit(f"{prefix}packed"))
         else:
             super()._load_from_state_dict(state, prefix, *others)
 
