@@ -158,5 +158,6 @@ def _tiling_estimate_us(typical: Config, problem: Problem, target: Target) -> fl
 def estimate_config_us(config: Config, problem: Problem, target: Target) -> float:
     threads, shared_bytes, registers = config.footprint(problem)
     resident = target.gpu.resident_blocks(threads, registers + 16, shared_bytes)
+    resident = min(resident, int(config.resident) or resident)
     time_us = estimate_us(config.work(problem, target.gpu), resident, problem, target.gpu)
     return time_us * (_CRAMPED if config.is_cramped(problem, target.gpu) else 1)

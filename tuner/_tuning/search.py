@@ -151,6 +151,9 @@ class Search:
             kernels = self._fastest(count)
         return [spread(kernel, self._problem, self._builder, bench) for kernel in kernels]
 
+    def screening_us(self, leader: Kernel) -> float:
+        return min(_time_us(trial) for trial in self.trials if _point(trial.variant) == _point(leader.variant))
+
     def _right_at_neighbours(self, kernels: list[Kernel], bench: Bench, journal: Journal) -> list[Kernel]:
         checks: dict[Problem, list[Kernel]] = {}
         for kernel in kernels:

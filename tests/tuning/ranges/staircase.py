@@ -64,8 +64,8 @@ class Staircase:
         return self._time(entrant)
 
 
-def tune_range(first_m=1, last_m=1000, bench=None, *, into, retune=False, kind=None, **options):
+def tune_range(first_m=1, last_m=1000, bench=None, *, into, retune=False, kind=None, gpu=GPU, **options):
     """Tunes a range with real compiles into a real database, and returns its result and whether it searched."""
     recipe = Recipe(Options(space=three_tiles(into.with_name("space.toml")), **{"budget_s": 600} | options))
-    tuner = Tuner(GPU, bench or Staircase(), into, recipe, lambda _: None)
+    tuner = Tuner(gpu, bench or Staircase(), into, recipe, lambda _: None)
     return tuner.tune_range(Range(first_m, make_problem((last_m, N, K), **kind or {})), retune=retune)

@@ -8,6 +8,7 @@ from tests.support import sql
 from tests.tuning.ranges.staircase import GPU, K, N, Staircase, cublaslt_us, ours_us
 from tuner._core.card import Card
 from tuner._core.errors import NoKernelError, UnsupportedError
+from tuner._core.hardware import typical_gpu
 from tuner._core.problem import make_problem
 from tuner._core.results import Status
 from tuner._deploy.lookup import Index
@@ -65,6 +66,16 @@ def test_where_m_is_a_row_length_only_aligned_ms_are_raced(sweep):
     tuned, _ = sweep(3, 100, kind={"layout": "tn"})
     assert {sample.m % 8 for sample in tuned.samples} == {0}
     assert (tuned.intervals[0].interval.first_m, tuned.intervals[-1].interval.last_m) == (3, 100)
+
+
+def test_on_hopper_small_grids_are_spread_and_a_failure_bans_every_start(sweep):
+    def fail(config, m):
+        if config["bm"] == 16 and m > 100:
+            raise Fault(Status.WRONG_RESULT, "on purpose")
+
+    tuned, _ = sweep(1, 300, Staircase(fault=fail), gpu=typical_gpu("sm_90a"))
+    configs = [result.best.variant.config for result in tuned.intervals]
+    assert (configs[0].get("resident"), {config["bm"] for config in configs} - {32, 64}) == (1, set())
 
 
 def test_a_range_of_one_m_is_one_interval(sweep):

@@ -40,7 +40,7 @@ def occupancy(kernel: Kernel, problem: Problem, gpu: Gpu) -> Occupancy:
         bm, bn = int(config["bm"]), int(config["bn"])
         tiles = tile_rows(problem, bm) * ceil_div(problem.n, bn)
         wasted_area = 1 - problem.batch * problem.m * problem.n / (tiles * bm * bn)
-    persistent = kernel.variant.family == "wgmma"
+    persistent = kernel.variant.family == "wgmma" and config.get("cluster_k", 1) == 1
     return Occupancy(
         threads=threads,
         resident_blocks=resident,

@@ -28,8 +28,10 @@ class Pool:
             self.kernels[kernel.digest] = kernel
 
     def ban(self, failed: Iterable[Variant]) -> None:
-        """A kernel that fails at one M is trusted at none."""
+        """A kernel that fails at one M is trusted at none, however it is started."""
         self._banned.update(failed)
+        cubins = {kernel.cubin for kernel in self.kernels.values() if kernel.variant in self._banned}
+        self._banned.update(kernel.variant for kernel in self.kernels.values() if kernel.cubin in cubins)
         self.kernels = {digest: kernel for digest, kernel in self.kernels.items() if kernel.variant not in self._banned}
 
     def observe(self, kernel: Kernel, problem: Problem, time_us: float) -> None:

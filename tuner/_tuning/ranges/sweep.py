@@ -94,10 +94,9 @@ class Sweep:
         search.run(self._bench, self._journal, lambda _: self._report(), budget_s, _LEAST_TRIALS_PER_RUNG)
         leaders = search.leaders(_KEPT_PER_RUNG, self._bench, self._journal)
         self._pool.ban(trial.variant for trial in search.trials if trial.status.is_failure)
-        times = {trial.variant: trial.time_us for trial in search.trials if trial.time_us}
         for kernel in leaders:
             self._pool.add(kernel)
-            self._pool.observe(kernel, problem, times[kernel.variant])
+            self._pool.observe(kernel, problem, search.screening_us(kernel))
         if not self._pool.able(problem):
             raise nothing_survived(problem, search.trials, self._recipe)
         self._sampling.race(problem, setup)
