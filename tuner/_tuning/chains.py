@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tuner._core.chains import Chain
+from tuner._core.hardware import Gpu
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
-from tuner._core.results import Protocol
-from tuner._kernels.builder import Builder, compile_threads
-from tuner._kernels.families import config_of
+from tuner._kernels.builder import compile_threads
 from tuner._measure.bench import Bench, ChainTime, Fault
-from tuner._tuning.options import time_limit_s
+from tuner._tuning.options import Recipe, time_limit_s
 from tuner._tuning.spreading import ways_to_start
 
 # A slower kernel runs in several waves, or hides its start in its own length.
@@ -39,13 +38,13 @@ def has_a_pair(chain: Chain, ours: Iterable[Problem]) -> bool:
     return len(chain) > 1 and any(chain[at - 1] in known and chain[at] in known for at in range(len(chain)))
 
 
-def mend(chain: Chain, winners: _Choice, builder: Builder, bench: Bench, protocol: Protocol) -> Mending:
+def mend(chain: Chain, winners: _Choice, recipe: Recipe, gpu: Gpu, bench: Bench) -> Mending:
     """A product that is not among `winners` is taken for someone else's kernel.
 
     A program may have other kernels between any two products, so the time with those counts as much as that without.
     """
-    options = {problem: _starts(kernel, problem, builder) for problem, kernel in winners.items()}
-    bench.prepare_chain(list(winners), protocol, time_limit_s(MAX_LINK_US * len(chain)))
+    options = {problem: _starts(kernel, problem, recipe, gpu) for problem, kernel in winners.items()}
+    bench.prepare_chain(list(winners), recipe.options.protocol, time_limit_s(MAX_LINK_US * len(chain)))
 
     def timed(choice: _Choice) -> ChainTime:
         return bench.time_chain([(problem, choice[problem]) if problem in choice else None for problem in chain])
@@ -72,13 +71,12 @@ def mend(chain: Chain, winners: _Choice, builder: Builder, bench: Bench, protoco
     return Mending(before_us, after_us, {x: kernel for x, kernel in best.items() if kernel != winners[x]})
 
 
-def _starts(winner: Kernel, problem: Problem, builder: Builder) -> list[Kernel]:
+def _starts(winner: Kernel, problem: Problem, recipe: Recipe, gpu: Gpu) -> list[Kernel]:
     """A stale winner has none, since they would be other kernels than the one that won."""
-    config = config_of(winner.variant)
-    if config is None or builder.generate(config, problem).fingerprint != winner.variant.template_hash:
+    if not recipe.still_gives(winner.variant, problem, gpu):
         return []
     with compile_threads() as threads:
-        ways = ways_to_start(winner, problem, builder.target.gpu)
+        builder, ways = recipe.builder(gpu), ways_to_start(winner, problem, gpu)
         built = list(threads.map(lambda way: builder.build(way, problem), ways))
     return [winner if x.variant == winner.variant else x for x in built if isinstance(x, Kernel)]
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tuner._core.errors import InputError
 from tuner._core.hardware import Gpu, Target
 from tuner._core.kernel import Variant
+from tuner._core.problem import Problem
 from tuner._core.results import Protocol
 from tuner._kernels.builder import Builder
 from tuner._kernels.compiler.templates import Templates
@@ -18,7 +19,7 @@ from tuner._kernels.families import FAMILIES, config_of
 from tuner._kernels.own.config import OwnConfig
 from tuner._kernels.own.definition import Definition
 from tuner._kernels.own.reading import read_definition
-from tuner._kernels.pruning import AnyConfig
+from tuner._kernels.pruning import AnyConfig, can_run
 from tuner._kernels.space import MAX_POINTS, Grid, load_space
 
 DEFAULT_BUDGET_S = 1.7
@@ -98,6 +99,13 @@ class Recipe:
 
     def config_of(self, variant: Variant) -> AnyConfig | None:
         return OwnConfig.of(self.own, variant) if self.own else config_of(variant)
+
+    def still_gives(self, variant: Variant, problem: Problem, gpu: Gpu) -> bool:
+        """Whether the variant's config is, today, still the kernel that it was."""
+        config, builder = self.config_of(variant), self.builder(gpu)
+        if config is None or not can_run(config, problem, builder.target):
+            return False
+        return builder.generate(config, problem).fingerprint == variant.template_hash
 
     def with_trials(self, trials: int) -> "Recipe":
         changed = copy.copy(self)

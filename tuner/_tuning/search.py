@@ -8,13 +8,12 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from tuner._core.errors import NoKernelError
-from tuner._core.kernel import Kernel, Knob, Variant
+from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
-from tuner._kernels.families import config_of
+from tuner._kernels.families import point_of
 from tuner._kernels.families.config import Reason
-from tuner._kernels.families.starting import STARTING_KNOBS
 from tuner._kernels.pruning import AnyConfig, Survey, survey
 from tuner._measure.bench import Bench, Fault, Setup
 from tuner._tuning.journal import Journal
@@ -70,11 +69,9 @@ class Search:
         everything = {(candidate.config.family, candidate.config.knobs): candidate for candidate in found.candidates}
 
         def is_current(variant: Variant) -> bool:
-            """Whether today's config is still the kernel that the stored trial ran."""
-            config = recipe.config_of(variant) if _point(variant) in everything else None
-            return bool(config and builder.generate(config, problem).fingerprint == variant.template_hash)
+            return point_of(variant) in everything and recipe.still_gives(variant, problem, prior.gpu)
 
-        failed = {_point(variant) for variant in prior.failed if is_current(variant)}
+        failed = {point_of(variant) for variant in prior.failed if is_current(variant)}
         self._candidates = {point: candidate for point, candidate in everything.items() if point not in failed}
         if not self._candidates:
             raise NoKernelError(f"Every config for {problem} has failed before. Fix the template, or widen --space.")
@@ -84,14 +81,16 @@ class Search:
         self.estimate_us = min(candidate.estimate_us for candidate in self._candidates.values())
 
         earlier, spent_s = prior.unfinished
-        usable = [t for t in earlier if _point(t.variant) in self._candidates and t.status is not Status.COMPILE_ERROR]
+        usable = [
+            t for t in earlier if point_of(t.variant) in self._candidates and t.status is not Status.COMPILE_ERROR
+        ]
         usable = [trial for trial in usable if is_current(trial.variant)]
         self.trials = list({trial.variant: trial for trial in usable}.values())
         self._best = min(self._passed(), key=_time_us, default=None)
         # An earlier search that found nothing leaves this one its whole allowance.
         self._spent_s, self._uncounted = (spent_s, 0) if self._best else (0.0, len(self.trials))
         indices = {point: index for index, point in enumerate(self._candidates)}
-        proven = [_point(kernel.variant) for kernel in (prior.previous, prior.incumbent) if kernel]
+        proven = [point_of(kernel.variant) for kernel in (prior.previous, prior.incumbent) if kernel]
         self._pipeline = Pipeline(
             pool,
             builder,
@@ -101,7 +100,7 @@ class Search:
             sampler=options.sampler_name,
             limit=options.trials and options.trials - self._count,
             ahead=lead(options.trials, core_count()),
-            known={indices[_point(trial.variant)]: trial.time_us for trial in self.trials},
+            known={indices[point_of(trial.variant)]: trial.time_us for trial in self.trials},
             proven=[indices[point] for point in proven if point in indices],
         )
 
@@ -152,7 +151,7 @@ class Search:
         return [spread(kernel, self._problem, self._builder, bench) for kernel in kernels]
 
     def screening_us(self, leader: Kernel) -> float:
-        return min(_time_us(trial) for trial in self.trials if _point(trial.variant) == _point(leader.variant))
+        return min(_time_us(trial) for trial in self.trials if point_of(trial.variant) == point_of(leader.variant))
 
     def _right_at_neighbours(self, kernels: list[Kernel], bench: Bench, journal: Journal) -> list[Kernel]:
         checks: dict[Problem, list[Kernel]] = {}
@@ -181,7 +180,7 @@ class Search:
         leading: list[AnyConfig] = []
         surplus: list[AnyConfig] = []
         for trial in sorted(self._passed(), key=_time_us):
-            config = self._candidates[_point(trial.variant)].config
+            config = self._candidates[point_of(trial.variant)].config
             tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
             seen[tiling] += 1
             (leading if seen[tiling] <= _PLACES_PER_TILING else surplus).append(config)
@@ -212,13 +211,6 @@ class Search:
         except Fault as fault:
             return failed_trial(built, fault)
         return Trial(built.variant, Status.OK, _SHORT_LOOK * cut_short, built.resources, time_us, error)
-
-
-def _point(variant: Variant) -> tuple[str, tuple[tuple[str, Knob], ...]]:
-    """Returns its place in today's space. That has any knobs that were added since, and no way of starting."""
-    if config := config_of(variant):
-        return variant.family, tuple(knob for knob in config.knobs if knob[0] not in STARTING_KNOBS)
-    return variant.family, variant.knobs
 
 
 def _time_us(trial: Trial | None) -> float:

@@ -140,7 +140,7 @@ class Tuner:
         """Times these results' kernels in the chain's order. It stores nothing."""
         with connection.reading(self._database) as db:
             winners = {result.problem: Reader(db).kernel(result.best.digest) for result in results}
-        return mend(chain, winners, self._recipe.builder(self.gpu), self._bench, self._recipe.options.protocol)
+        return mend(chain, winners, self._recipe, self.gpu, self._bench)
 
     def retime(self, result: Result, successor: Kernel | None = None) -> Result | None:
         """Races a stored kernel against cuBLASLt afresh. None means that it failed, and is no longer an answer.

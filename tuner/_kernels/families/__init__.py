@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, fields
 
-from tuner._core.kernel import Variant
+from tuner._core.kernel import Knob, Variant
 from tuner._kernels.families.config import Config
 from tuner._kernels.families.gemv import Gemv
 from tuner._kernels.families.mma import Mma
@@ -22,3 +22,10 @@ def config_of(variant: Variant) -> Config | None:
         return None
     domains = {**STARTING_KNOBS, **family.domains}
     return family(**knobs) if all(value in domains.get(knob, ()) for knob, value in knobs.items()) else None
+
+
+def point_of(variant: Variant) -> tuple[str, tuple[tuple[str, Knob], ...]]:
+    """Returns its place in today's space. That has any knobs that were added since, and no way of starting."""
+    if config := config_of(variant):
+        return variant.family, tuple(knob for knob in config.knobs if knob[0] not in STARTING_KNOBS)
+    return variant.family, variant.knobs

@@ -2,12 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from tuner._core.hardware import Target
 from tuner._core.kernel import Kernel, Variant, ideal_symbols
 from tuner._core.problem import Problem
-from tuner._kernels.families import config_of
+from tuner._kernels.families import config_of, point_of
 from tuner._kernels.families.cost import roofline_us
 from tuner._kernels.pruning import estimate_config_us
 
@@ -19,20 +19,18 @@ class Pool:
     def __init__(self, target: Target) -> None:
         self._target = target
         self.kernels: dict[str, Kernel] = {}
-        self._banned: set[Variant] = set()
+        self._banned: set[Hashable] = set()
         # Each kernel's measured time over its estimate, by M.
         self._corrections: dict[str, dict[int, float]] = {}
 
     def add(self, kernel: Kernel) -> None:
-        if kernel.variant not in self._banned:
+        if point_of(kernel.variant) not in self._banned:
             self.kernels[kernel.digest] = kernel
 
     def ban(self, failed: Iterable[Variant]) -> None:
         """A kernel that fails at one M is trusted at none, however it is started."""
-        self._banned.update(failed)
-        cubins = {kernel.cubin for kernel in self.kernels.values() if kernel.variant in self._banned}
-        self._banned.update(kernel.variant for kernel in self.kernels.values() if kernel.cubin in cubins)
-        self.kernels = {digest: kernel for digest, kernel in self.kernels.items() if kernel.variant not in self._banned}
+        self._banned.update(map(point_of, failed))
+        self.kernels = {key: x for key, x in self.kernels.items() if point_of(x.variant) not in self._banned}
 
     def observe(self, kernel: Kernel, problem: Problem, time_us: float) -> None:
         self._corrections.setdefault(kernel.digest, {})[problem.m] = time_us / self._estimate_us(kernel, problem)

@@ -69,7 +69,9 @@ class Sweep:
         prior = self._prior
         samples = prior.progress.samples if prior.progress else []
         self._pool.ban(prior.progress.failed if prior.progress else ())
-        self._pool.ban(variant for search in prior.searches for variant in search.failed)
+        for search in prior.searches:
+            problems = search.problem, *map(self._range.at, ladder.ends(self._range))
+            self._pool.ban(x for x in search.failed if any(self._recipe.still_gives(x, p, prior.gpu) for p in problems))
         for kernel in threads.map(
             self._rebuild, dict.fromkeys([*(sample.variant for sample in samples), *prior.proven])
         ):
