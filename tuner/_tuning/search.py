@@ -81,10 +81,8 @@ class Search:
         self.estimate_us = min(candidate.estimate_us for candidate in self._candidates.values())
 
         earlier, spent_s = prior.unfinished
-        usable = [
-            t for t in earlier if point_of(t.variant) in self._candidates and t.status is not Status.COMPILE_ERROR
-        ]
-        usable = [trial for trial in usable if is_current(trial.variant)]
+        usable = [t for t in earlier if t.status is not Status.COMPILE_ERROR and is_current(t.variant)]
+        usable = [trial for trial in usable if point_of(trial.variant) in self._candidates]
         self.trials = list({trial.variant: trial for trial in usable}.values())
         self._best = min(self._passed(), key=_time_us, default=None)
         # An earlier search that found nothing leaves this one its whole allowance.

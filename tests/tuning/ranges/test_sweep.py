@@ -19,11 +19,11 @@ from tuner._store.reader import Reader
 TILES = [{"bm": bm, "bn": 64} for bm in (16, 32, 64)]
 
 
-def deployed_us(database, ms, **kind):
+def deployed_us(database, ms, gpu=GPU, **kind):
     problems = [make_problem((m, N, K), **kind) for m in ms]
     with connection.reading(database) as db:
         index = Index(Reader(db).listings(problems))
-        found = {problem.m: index.find(Card.of(GPU), problem) for problem in problems}
+        found = {problem.m: index.find(Card.of(gpu), problem) for problem in problems}
     assert all(lookup.measured for lookup in found.values())
     return {
         m: ours_us(lookup._entry.kernel.variant.config, m) if lookup.backend == "kernel" else cublaslt_us(m)
@@ -105,14 +105,15 @@ def test_an_interrupted_range_goes_on_without_racing_again(sweep, database, stop
     assert set(first.prepared) <= {sample.m for sample in tuned.samples}
 
 
-def test_a_kernel_that_is_wrong_at_one_m_is_deployed_at_none(sweep, database):
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_a_kernel_that_is_wrong_at_one_m_is_deployed_at_none(sweep, database, arch):
     def wrong_at_one_row(config, m):
         if (config["bm"], m) == (16, 1):
             raise Fault(Status.WRONG_RESULT, "")
 
-    tuned, _ = sweep(1, 100, Staircase(fault=wrong_at_one_row))
+    tuned, _ = sweep(1, 100, Staircase(fault=wrong_at_one_row), gpu=typical_gpu(arch))
     assert 16 not in {result.best.variant.config["bm"] for result in tuned.intervals}
-    assert len(deployed_us(database, range(1, 101))) == 100
+    assert len(deployed_us(database, range(1, 101), typical_gpu(arch))) == 100
     assert sql(database, "SELECT shape FROM trial_log WHERE status != 'ok'") == [(f"1x{N}x{K}",)]
 
 
