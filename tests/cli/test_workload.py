@@ -98,7 +98,7 @@ def test_lossless_lists_as_bf12_what_a_kernel_takes_and_refuses_a_file_with_none
     ("changes", "flags", "words"),
     [
         ({"model_type": "gemma"}, [], "--fuse knows the gated blocks of llama"),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}, [], "quantised checkpoint"),
+        ({"quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}}, [], "are not fused"),
         ({}, ["--tp", 2], "on one GPU"),
     ],
 )
