@@ -74,7 +74,7 @@ def _serve_experts(site: Site, layer: Any, scheme: Scheme) -> None:
     two = _take_over(site, layer, scheme, prefixes, count)
 
     def apply(layer: Any, x: Any, topk_weights: Any, topk_ids: Any, **_: Any) -> Any:
-        return experts.run(x, topk_ids, topk_weights, count, gate, QuantisedLinear.product, *two)
+        return experts.run(x, topk_ids, topk_weights, count, gate, product, *two)
 
     layer.quant_method.apply = apply
     layer.quant_method.get_fused_moe_quant_config = lambda layer: None
