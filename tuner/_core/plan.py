@@ -118,6 +118,10 @@ class Plan:
     preconditions: tuple[Precondition, ...]
     workspace_bytes: Expr = 0
 
+    @property
+    def main_step(self) -> Step:
+        return next(step for step in self.steps if step.entry == "gemm")
+
     def unmet(self, symbols: Symbols) -> Precondition | None:
         return next((condition for condition in self.preconditions if not condition.holds(symbols)), None)
 

@@ -246,12 +246,9 @@ class Result:
 
     @property
     def backend(self) -> Backend:
-        """Which to deploy: cuBLASLt wherever it can stand in, unless ours is ahead beyond noise."""
         if self.interval:
             return self.interval.backend
-        if not (self.speedup and self.baseline and self.baseline.pick.is_deployable(self.problem)):
-            return "kernel"
-        return "kernel" if is_ahead(self.speedup, self.best.margin) else "cublaslt"
+        return backend_for(self.problem, self.best.timing, self.best.margin, self.baseline)
 
     def back_to_back_us(self, timing: Timing) -> float | None:
         return timing.back_to_back_us if self.protocol.interleaved else timing.time_us
@@ -261,6 +258,13 @@ class Result:
 
     def gbps(self, timing: Timing) -> float:
         return self.problem.moved_bytes / timing.time_us / 1e3
+
+
+def backend_for(problem: Problem, ours: Timing, margin: float | None, baseline: Baseline | None) -> Backend:
+    """Which to deploy: cuBLASLt wherever it can stand in, unless ours is ahead beyond noise."""
+    if not (baseline and baseline.pick.is_deployable(problem)):
+        return "kernel"
+    return "kernel" if is_ahead(baseline.timing.time_us / ours.time_us, margin) else "cublaslt"
 
 
 def is_ahead(speedup: float, margin: float | None) -> bool:

@@ -40,7 +40,7 @@ class Builder:
         """Returns the kernel, or the record of why there is none."""
         source, options, plan = generated = self.generate(config, problem)
         variant, footprint = Variant(config.family, config.knobs, generated.fingerprint), config.footprint(problem)
-        footprint = footprint._replace(shared_bytes=next(x.shared_bytes for x in plan.steps if x.entry == "gemm"))
+        footprint = footprint._replace(shared_bytes=plan.main_step.shared_bytes)
         try:
             compiled = compile_cached(source, options)
             report = {step.entry: parse_report(compiled.log, step.entry) for step in plan.steps}["gemm"]

@@ -64,12 +64,7 @@ class Recorder:
         """A block's fused products are counted beside its plain ones, since only a race can choose between them."""
 
         def forward(layer: Any, *arguments: Any, **keywords: Any) -> Any:
-            if (
-                len(arguments) == 1
-                and (block := blocks.Block(layer)).takes(x := arguments[0])
-                and x.numel()
-                and not block.is_quantised
-            ):
+            if len(arguments) == 1 and (block := blocks.Block(layer)).takes(x := arguments[0]) and x.numel():
                 problems = [replace(p, m=x.numel() // x.shape[-1]) for p in blocks.problems_of(*block.sizes)]
                 if not any(map(why_unsupported, problems)):
                     for problem in problems:

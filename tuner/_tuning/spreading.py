@@ -48,7 +48,7 @@ def _config(kernel: Kernel) -> Config | None:
 
 def _even_share(kernel: Kernel, config: Config, problem: Problem, gpu: Gpu) -> int:
     """Returns the blocks that an SM needs to hold for the whole grid to run at once, or zero if no more would fit."""
-    step, symbols = next(x for x in kernel.plan.steps if x.entry == "gemm"), ideal_symbols(problem, gpu.sm_count)
+    step, symbols = kernel.plan.main_step, ideal_symbols(problem, gpu.sm_count)
     blocks = math.prod(evaluate(side, symbols) for side in step.grid)
     share = ceil_div(blocks, usable_sms(gpu, math.prod(step.cluster)))
     threads, shared_bytes, _ = config.footprint(problem)

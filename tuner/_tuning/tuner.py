@@ -15,7 +15,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
 from tuner._core.ranges import Range, RangeResult, Task, largest
-from tuner._core.results import Pick, Result, is_ahead
+from tuner._core.results import Pick, Result, backend_for
 from tuner._core.support import require_supported
 from tuner._gpu import device
 from tuner._kernels.compiler import nvrtc
@@ -25,7 +25,6 @@ from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._store import connection
 from tuner._store.ranges import RangeReader
 from tuner._store.reader import Reader
-from tuner._store.writer import Confirmation
 from tuner._tuning.chains import Mending, mend
 from tuner._tuning.contest import Contest, make_run
 from tuner._tuning.dry_run import dry_run
@@ -56,13 +55,6 @@ def _may_be_stored(store: Reader, task: Task) -> bool:
     if isinstance(task, Range):
         return any(x.span and task.at(x.problem.m) == x.problem for x in store.listings([task.largest]))
     return any(not x.span and x.problem == task for x in store.listings([task]))
-
-
-def _loses(confirmation: Confirmation, problem: Problem) -> bool:
-    _, standing, baseline = confirmation
-    if not (baseline and baseline.pick.is_deployable(problem)):
-        return False
-    return not is_ahead(baseline.timing.time_us / standing.timing.time_us, standing.margin)
 
 
 def _discard(readied: Future[Contest]) -> None:
@@ -155,9 +147,10 @@ class Tuner:
             finals = Finals(self._bench, journal, problem, options, random.Random(options.seed), self._listener)
             if problem not in self._finalist_picks:
                 self._finalist_picks[problem] = finals.best_picks(setup.picks, places=1)
-            confirmation = finals.confirm(kernel, self._finalist_picks[problem])
-            if confirmation and not (successor and _loses(confirmation, problem)):
-                journal.finish([confirmation.standing], confirmation.baseline)
+            if confirmation := finals.confirm(kernel, self._finalist_picks[problem]):
+                _, standing, baseline = confirmation
+                if successor is None or backend_for(problem, standing.timing, standing.margin, baseline) == "kernel":
+                    journal.finish([standing], baseline)
             return journal.result
 
     def _prior_results(self, db: Database, problem: Problem) -> PriorResults:

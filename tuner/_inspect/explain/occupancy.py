@@ -32,7 +32,7 @@ class Occupancy(NamedTuple):
 
 def occupancy(kernel: Kernel, problem: Problem, gpu: Gpu) -> Occupancy:
     config, resources, symbols = kernel.variant.config, kernel.resources, dense_symbols(problem, gpu.sm_count)
-    step = next(step for step in kernel.plan.steps if step.entry == "gemm")
+    step = kernel.plan.main_step
     threads, blocks = math.prod(step.block), math.prod(evaluate(side, symbols) for side in step.grid)
     limits = gpu.block_limits(threads, resources.registers, resources.shared_bytes)
     resident, tiles, wasted_area = min(limits.values()), blocks, None

@@ -87,7 +87,7 @@ class Sweep:
         if config is None:
             return None
         problems = [x for x in map(self._range.at, ladder.ends(self._range)) if can_run(config, x, builder.target)]
-        same = (x for x in problems if builder.generate(config, x).fingerprint == variant.template_hash)
+        same = (x for x in problems if self._recipe.still_gives(variant, x, self._prior.gpu))
         built = builder.build(config, next(same, problems[0])) if problems else None
         return built if isinstance(built, Kernel) else None
 

@@ -64,11 +64,12 @@ class Block:
         weights = [part._parameters.get("weight") for part in (*self.norms, *self.linears)]
         return [x for x in (*weights, *(linear.bias for linear in self.linears)) if x is not None]
 
-    def why_unsuited(self) -> str | None:
+    def why_unsuited(self, *, once_joined: bool = False) -> str | None:
+        """Quantised layers do not suit until they are joined. With `once_joined`, it answers for then."""
         source = type(self.layer).__module__
         if not all(is_as_written(part, source) for part in (self.attention, self.mlp, *self.norms)) or not self.gate:
             return REWRITTEN
-        is_dense = not (self.is_packed or self.is_quantised)
+        is_dense = not (self.is_packed or (once_joined and self.is_quantised))
         if any((is_dense and type(x) is not nn.Linear) or "forward" in x.__dict__ for x in self.linears):
             return "its projections are not plain linear layers"
         if any((x.bias is None) != (group[0].bias is None) for group in self.groups for x in group):

@@ -28,7 +28,7 @@ def prepare_blocks(model: Any, table: Any, *, lossless: bool) -> dict[str, str]:
     shared, unfused = shared_addresses(model), {}
     for name, layer in blocks.items():
         block = Block(layer)
-        reason = block.why_unsuited() if is_as_written(layer, type(layer).__module__) else REWRITTEN
+        reason = block.why_unsuited(once_joined=True) if is_as_written(layer, type(layer).__module__) else REWRITTEN
         if not reason and block.is_quantised:
             reason = _join(block, table)
         elif not (reason or (lossless and pack_block(block, table, shared)) or _is_listed(table._dispatcher, block)):
@@ -60,7 +60,7 @@ def _is_listed(dispatcher: Dispatcher, block: Block) -> bool:
 def _merge_again(layer: Any, dispatcher: Dispatcher) -> None:
     """Call it after anything that gives parameters new memory. A block that will never run fused is left as it is."""
     block = Block(layer)
-    if not (block.why_unsuited() or block.is_quantised) and (block.is_packed or _is_listed(dispatcher, block)):
+    if not block.why_unsuited() and (block.is_packed or _is_listed(dispatcher, block)):
         block.merge()
 
 
@@ -71,7 +71,7 @@ def members(base: Any, dispatcher: Dispatcher) -> dict[str, Callable[..., Any]]:
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and _is_worth_a_look(number, x := arguments[0]):
             block = Block(self)
-            if block.takes(x) and not block.is_quantised and _is_quicker(number, block, x):
+            if block.takes(x) and _is_quicker(number, block, x):
                 return block.run(number, x, keywords)
         return own_forward(self, *arguments, **keywords)
 
