@@ -146,7 +146,7 @@ class Search:
             if right := self._right_at_neighbours(list(kernels), bench, journal):
                 return right
             kernels = self._fastest(count)
-        return [spread(kernel, self._problem, self._builder, bench) for kernel in kernels]
+        return spread(kernels, self._problem, self._builder, bench)
 
     def screening_us(self, leader: Kernel) -> float:
         return min(_time_us(trial) for trial in self.trials if point_of(trial.variant) == point_of(leader.variant))

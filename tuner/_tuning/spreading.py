@@ -3,14 +3,15 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.kernel import Kernel, ideal_symbols
 from tuner._core.plan import evaluate
 from tuner._core.problem import Problem
-from tuner._kernels.builder import Builder
+from tuner._core.results import Trial
+from tuner._kernels.builder import Builder, compile_threads
 from tuner._kernels.families import config_of
 from tuner._kernels.families.config import Config
 from tuner._kernels.families.cost import usable_sms
@@ -29,16 +30,24 @@ def ways_to_start(kernel: Kernel, problem: Problem, gpu: Gpu) -> Iterator[Config
             yield replace(config, dependent=dependent, resident=resident)
 
 
-def spread(kernel: Kernel, problem: Problem, builder: Builder, bench: Bench) -> Kernel:
-    """Keeps a grid that fits on the SMs to one block on each, whatever runs before it, if that costs it nothing."""
-    config = _config(kernel)
-    if config is None or _even_share(kernel, config, problem, builder.target.gpu) != 1:
+def spread(kernels: Sequence[Kernel], problem: Problem, builder: Builder, bench: Bench) -> list[Kernel]:
+    """Keeps each grid that fits on the SMs to one block on each, whatever runs before it, if that costs it nothing."""
+
+    def limited(kernel: Kernel) -> Kernel | Trial | None:
+        config = _config(kernel)
+        if config is None or _even_share(kernel, config, problem, builder.target.gpu) != 1:
+            return None
+        return builder.build(replace(config, resident=1), problem)
+
+    def better(kernel: Kernel, alone: Kernel | Trial | None) -> Kernel:
+        if isinstance(alone, Kernel):
+            with contextlib.suppress(Fault):
+                if bench.screen(alone).time_us <= _TOLERANCE * bench.screen(kernel).time_us:
+                    return alone
         return kernel
-    if isinstance(alone := builder.build(replace(config, resident=1), problem), Kernel):
-        with contextlib.suppress(Fault):
-            if bench.screen(alone).time_us <= _TOLERANCE * bench.screen(kernel).time_us:
-                return alone
-    return kernel
+
+    with compile_threads() as threads:
+        return list(map(better, kernels, threads.map(limited, kernels)))
 
 
 def _config(kernel: Kernel) -> Config | None:
