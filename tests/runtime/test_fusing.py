@@ -3,7 +3,7 @@
 import pytest
 
 torch = pytest.importorskip("torch")
-from tuner.runtime import _fusing  # noqa: E402
+from tuner.runtime import _fusing, _routing  # noqa: E402
 from tuner.runtime._quantised.activations import quantise  # noqa: E402
 from tuner.runtime._routing import through_experts  # noqa: E402
 
@@ -43,6 +43,14 @@ def test_rows_reach_their_experts_and_come_back(both):
         arguments = x, choices.int(), weights, 6, scale_by_expert
         for result in both(lambda arguments=arguments: through_experts(*arguments)):
             torch.testing.assert_close(result, x * ((1 + choices) * weights).sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize("tokens", [0, 1, 7, 64])
+def test_few_choices_are_put_in_the_order_that_a_stable_sort_gives(tokens):
+    torch.manual_seed(0)
+    arguments = torch.randn(tokens, 16), torch.randint(6, (tokens, 4), dtype=torch.int32), 5
+    for arrange in (_routing._by_counting, torch.compile(_routing._by_counting, dynamic=False)):
+        torch.testing.assert_close(arrange(*arguments), _routing._by_sorting(*arguments), rtol=0, atol=0)
 
 
 def test_without_a_compiler_the_steps_run_apart_after_one_warning(both):

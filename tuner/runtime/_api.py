@@ -7,6 +7,7 @@ import io
 import operator
 import os
 import sys
+import weakref
 from collections import Counter
 from dataclasses import astuple, fields
 from pathlib import Path
@@ -59,6 +60,8 @@ class Table:
         _TABLES[dispatcher.identity] = self
         self._number = dispatcher.number
         self._torch: Any = None
+        # Each model's patches, by whether they fuse. A new one would have torch.compile start again.
+        self._patches: weakref.WeakKeyDictionary[Any, dict[bool, Any]] = weakref.WeakKeyDictionary()
         if "torch" in sys.modules:  # so that the op is registered before any compiler traces a call
             self._adopt_torch()
 
@@ -149,10 +152,13 @@ class Table:
         With `fuse`, a Llama-style block whose four fused products were tuned runs as those, when it needs no gradient.
         With `lossless`, each bf16 layer that has a bf12 entry holds its weight in 12 bits, and that gets no gradient.
         """
-        from tuner.runtime._patching.modules import patch
+        from tuner.runtime._patching.modules import patch, require_module
         from tuner.runtime._patching.patches import TablePatch
 
-        return patch(model, TablePatch(self, fuses=fuse), self._dispatcher.layers_left_alone, lossless=lossless)
+        require_module(model)
+        how = self._patches.setdefault(model, {}).setdefault(bool(fuse), TablePatch(self, fuses=fuse))
+        how.close_accounts()
+        return patch(model, how, self._dispatcher.layers_left_alone, lossless=lossless)
 
     def unpatch(self, model: Any) -> None:
         """Undoes `patch`. A CUDA graph that was captured meanwhile keeps its kernels, but not lossless weights."""

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tuner.runtime._fusing import fused
+
+# Up to this many choices, comparing each with every other is quicker than a sort, which takes twice the launches.
+_FEW_CHOICES = 1024
 
 
 def through_experts(x: Any, choices: Any, weights: Any, experts: int, run: Callable[[Any, Any], Any]) -> Any:
@@ -21,10 +25,25 @@ def through_experts(x: Any, choices: Any, weights: Any, experts: int, run: Calla
 def _sorted_rows(x: Any, choices: Any, experts: int) -> tuple[Any, Any, Any]:
     """Returns the rows, each expert's count of them, and the row for each choice, which is -1 if it has none."""
     is_here = (choices >= 0) & (choices < experts)
-    owners, order = torch.where(is_here, choices, experts).flatten().sort(stable=True)
-    starts = torch.searchsorted(owners, torch.arange(experts + 1, dtype=owners.dtype, device=x.device), out_int32=True)
+    arrange = _by_counting if statically_known_true(choices.numel() <= _FEW_CHOICES) else _by_sorting
+    rows, counts, places = arrange(x, torch.where(is_here, choices, experts), experts)
+    return rows, counts, torch.where(is_here, places, -1)
+
+
+def _by_sorting(x: Any, owners: Any, experts: int) -> tuple[Any, Any, Any]:
+    ordered, order = owners.flatten().sort(stable=True)
+    starts = torch.searchsorted(ordered, torch.arange(experts + 1, dtype=owners.dtype, device=x.device), out_int32=True)
     places = torch.empty_like(order).scatter(0, order, torch.arange(order.shape[0], device=x.device))
-    return x[order // choices.shape[1]], starts[1:] - starts[:-1], torch.where(is_here, places.view(choices.shape), -1)
+    return x[order // owners.shape[1]], starts[1:] - starts[:-1], places.view(owners.shape)
+
+
+def _by_counting(x: Any, owners: Any, experts: int) -> tuple[Any, Any, Any]:
+    """A choice's place is the number of those that come before it."""
+    flat = owners.flatten()
+    keys = flat.long() * flat.shape[0] + torch.arange(flat.shape[0], device=x.device)
+    places = (keys < keys.unsqueeze(1)).sum(1).view(owners.shape)
+    counts = (flat == torch.arange(experts, device=x.device).unsqueeze(1)).sum(1, dtype=torch.int32)
+    return x.new_empty(flat.shape[0], x.shape[1]).index_put_((places,), x.unsqueeze(1)), counts, places
 
 
 def _weighted_sum(results: Any, places: Any, weights: Any) -> Any:

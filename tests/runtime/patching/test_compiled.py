@@ -1,6 +1,8 @@
 """A patched model under Inductor."""
 
 import copy
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -60,6 +62,29 @@ def test_patching_and_unpatching_reach_code_that_was_compiled_before(device, tab
     table.unpatch(model)
     assert torch.equal(compiled(x), expected)
     assert table.report().hits == 2
+
+
+def test_patching_again_uses_the_code_that_was_compiled_for_the_first_patch(device, table_for):
+    """Each new compile would count towards Dynamo's limit, past which the model runs eagerly."""
+    model, x = mlp(device).requires_grad_(False), randn(device, 16, 64)
+    table, compiled = table_for(products(model, lambda m: m(x))), torch.compile(model)
+    for stance in ("default", "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            for change in (table.patch, table.unpatch):
+                change(model)
+                compiled(x)
+    assert table.report().hits == 4
+
+
+def test_a_table_does_not_keep_a_patched_model_alive(device, table_for):
+    model, x = mlp(device), randn(device, 16, 64)
+    table = table_for(products(model, lambda m: m(x)))
+    table.patch(model)
+    model(x)
+    held = weakref.ref(model)
+    del model
+    gc.collect()
+    assert held() is None
 
 
 def test_the_frames_after_a_graph_break_are_reached(device, table_for):

@@ -45,9 +45,13 @@ def patch(model: Any, how: Patch, left_alone: dict[str, str], *, lossless: bool 
     return reached
 
 
-def unpatch(model: Any) -> None:
+def require_module(model: Any) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"patch and unpatch take a torch.nn.Module, not a {type(model).__name__}.")
+
+
+def unpatch(model: Any) -> None:
+    require_module(model)
     for module in model.modules():
         if base := vars(type(module)).get("_unpatched"):
             module.__class__ = base

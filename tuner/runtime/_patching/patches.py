@@ -65,6 +65,10 @@ class TablePatch:
     def is_idle(self) -> bool:
         return not torch.cuda.is_initialized()
 
+    def close_accounts(self) -> None:
+        self._accounts.clear()
+        self._losses.clear()
+
     def around_experts(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         return experts.served(forward, self.dispatcher, self.host_us)
 
