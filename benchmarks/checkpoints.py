@@ -24,6 +24,7 @@ import transformers
 from safetensors.torch import save_file
 
 from benchmarks.programs import LLAMA_8B, NEW_TOKENS, PROMPT_TOKENS, RACE_S
+from benchmarks.timing import graph_ms
 from tuner._programs.timing import race_steps
 from tuner.runtime import Table, load
 
@@ -145,7 +146,8 @@ def measure(name: str, plain: Any, folder: Path, table: Table) -> Iterator[dict[
         raced = race_steps(step, list(ways.values()), RACE_S)
         times = {way: 1e3 * x.median_s for way, x in zip(ways, raced, strict=True)}
         speedup = min(raced[0].speedup_over(rival) for rival in raced[1:])
-        yield {"model": name, "batch": batch, "ms": times, "speedup": speedup, "usage": table.report().summary}
+        figures = {"ms": times, "speedup": speedup, "graph_ms": {way: graph_ms(ways[way], step) for way in ways}}
+        yield {"model": name, "batch": batch, **figures, "usage": table.report().summary}
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 import tuner
+from benchmarks.timing import graph_ms
 from tuner._programs.timing import race_steps
 from tuner.runtime import load
 
@@ -112,6 +113,7 @@ def measure(name: str, database: Path) -> dict[str, Any]:
     return {
         "program": name,
         **figures,
+        "graph_ms": [graph_ms(arrange, partial(step, model)) for arrange in arrangements],
         "reported": report.speedup,
         "tuned": report.tuned,
         "usage": table.report().summary,

@@ -10,7 +10,7 @@ import math
 import statistics
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +19,12 @@ from tuner._core.errors import TunerError
 from tuner._core.hardware import Target
 from tuner._core.problem import Problem
 from tuner._core.results import TIE
+from tuner._kernels.families.config import Config
 from tuner._kernels.pruning import survey
+from tuner._kernels.space import Grid
 from tuner._store import connection
 from tuner._tuning.model import Point
-from tuner._tuning.options import Options, Recipe
+from tuner._tuning.options import Options, built_in_space
 from tuner._tuning.pipeline import lead
 from tuner._tuning.sampler import Study
 
@@ -49,11 +51,18 @@ def unpacked(database: Path) -> Iterator[Path]:
         yield copy
 
 
+def _as_recorded(space: Iterable[Grid], configs: Iterable[Config]) -> list[Grid]:
+    """Leaves out the tables of an option that no recorded config has."""
+    used = {knob for config in configs for knob in config.knobs}
+    options = "cluster_k", "tail"
+    return [x for x in space if all((name, x.values[name][0]) in used for name in options if name in x.values)]
+
+
 def recordings(database: Path, arch: str) -> Iterator[Recording]:
-    space = Recipe(Options()).space
+    space = built_in_space(Options())
     with unpacked(database) as path, connection.reading(path) as db:
         for (gpu, problem), times_us in recorded_times(db, arch).items():
-            valid = survey(space, problem, Target(gpu)).candidates
+            valid = survey(_as_recorded(space, times_us), problem, Target(gpu)).candidates
             recorded = [candidate for candidate in valid if candidate.config in times_us]
             points = [Point.of(candidate, problem) for candidate in recorded]
             yield Recording(problem, points, [times_us[candidate.config] for candidate in recorded], len(valid))

@@ -4,6 +4,7 @@ import math
 import random
 import statistics
 from collections.abc import Callable, Mapping
+from unittest import mock
 
 import torch
 
@@ -40,3 +41,23 @@ def race_us(graphs: Mapping[str, torch.cuda.CUDAGraph], rounds: int = 7, turn_ms
         for name in order.sample(list(graphs), len(graphs)):
             times[name].append(replay_us(graphs[name], replays[name], replays[name]))
     return {name: statistics.median(turns[1:]) for name, turns in times.items()}
+
+
+def graph_ms(arrange: Callable[[], object], step: Callable[[], object]) -> float | None:
+    """The median time on the GPU of the graphs that a step replays, if it has any. In `generate`, one is a token."""
+    replay, pairs = torch.cuda.CUDAGraph.replay, []
+
+    def timed(graph: torch.cuda.CUDAGraph) -> None:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        replay(graph)
+        end.record()
+        pairs.append((start, end))
+
+    arrange()
+    with mock.patch.object(torch.cuda.CUDAGraph, "replay", timed):
+        step()
+    if not pairs:
+        return None
+    torch.cuda.synchronize()
+    return float(statistics.median(start.elapsed_time(end) for start, end in pairs))

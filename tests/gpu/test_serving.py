@@ -220,6 +220,6 @@ def test_a_norm_inside_the_kernel_is_right_however_k_is_shared(bench, gpu, name)
     problem = varied(name, (20, 400, 4096))
     configs = [Skinny(24, 48), Skinny(8, 80, 256, 2, split=3), Skinny(16, 64, 64, split=2, multicast=2)]
     configs += [Skinny(24, 48, 128, 3, teams=2), Skinny(8, 64, 256, 2, split=2, teams=3)] * problem.is_packed
-    kernels = build_all(configs, problem, gpu)
-    assert [len(kernel.plan.steps) for kernel in kernels] == [1] * len(configs)
+    kernels = build_all([*configs, replace(configs[-1], norm_pass=1)], problem, gpu)
+    assert [len(kernel.plan.steps) for kernel in kernels] == [1] * len(configs) + [2]
     assert faults(bench, kernels, problem) == []

@@ -40,12 +40,18 @@ CHANGES = {
 
 @pytest.mark.parametrize("base", CHANGES, ids=lambda config: config.family)
 def test_every_knob_changes_the_machine_code(base):
-    assert set(CHANGES[base]) == set(base.domains) - RARE_OPTIONS.keys()
+    assert set(CHANGES[base]) == set(base.domains) - {*RARE_OPTIONS, "norm_pass"}
     assert set(base.domains) == set(dict(base.knobs))
     configs = [base, *(replace(base, **{knob: value}) for knob, values in CHANGES[base].items() for value in values)]
     problem = varied("int4 by int8", (8, 512, 512)) if base.family == "qgemv" else make_problem((512, 512, 520))
     kernels = build_all(configs, problem, HOPPER)
     assert len({kernel.cubin for kernel in kernels}) == len(configs)
+
+
+@pytest.mark.parametrize("name", ["normed", "normed int4"])
+def test_skinny_can_leave_the_norm_to_a_pass(name):
+    kernels = build_all([Skinny(16, 64, norm_pass=x) for x in (0, 1)], varied(name, (16, 512, 512)), HOPPER)
+    assert [[step.entry for step in x.plan.steps] for x in kernels] == [["gemm"], ["normalise", "gemm"]]
 
 
 @pytest.mark.parametrize(("option", "name"), [(x, name) for x, names in RARE_VARIETIES.items() for name in names])

@@ -34,9 +34,10 @@ class Skinny(Config):
     swap: int = 1
     multicast: int = 1
     teams: int = 1
+    norm_pass: int = 0
 
     family = "skinny"
-    tiling = frozenset({"bm", "bn", "split", "swap", "multicast", "teams"})
+    tiling = frozenset({"bm", "bn", "split", "swap", "multicast", "teams", "norm_pass"})
     domains: ClassVar[Domains] = {
         "bm": range(1, 257),
         "bn": range(1, 257),
@@ -48,6 +49,7 @@ class Skinny(Config):
         "swap": (0, 1),
         "multicast": range(1, hopper.MAX_CLUSTER + 1),
         "teams": range(1, 5),
+        "norm_pass": (0, 1),
     }
 
     @staticmethod
@@ -88,7 +90,8 @@ class Skinny(Config):
 
         In fp16 a value times its weight could overflow, before the row's factor had brought it down.
         """
-        if not (problem.has_prologue and problem.dtype == "bf16" and self.swap and self.bk in _NORM_DEPTHS):
+        is_able = problem.dtype == "bf16" and self.swap and self.bk in _NORM_DEPTHS
+        if self.norm_pass or not (problem.has_prologue and is_able):
             return 0
         turns = ceil_div(self.bm * self.bk // 8, 128 * self._consumers)
         return turns if turns <= _MAX_NORM_TURNS else 0
@@ -102,7 +105,7 @@ class Skinny(Config):
         """Only dequantising gives more warps anything to do."""
         dequantises = problem.is_quantised or problem.is_bf12
         mismatched = (problem.is_packed and not self.swap) or (self.teams > 1 and not dequantises)
-        return Reason.DTYPE if mismatched else None
+        return Reason.DTYPE if mismatched or (self.norm_pass and not problem.has_prologue) else None
 
     def reject_knobs_for(self, problem: Problem, gpu: Gpu) -> Reason | None:
         if reason := self.reject_tiling_for(problem):
@@ -162,9 +165,12 @@ class Skinny(Config):
             normalises=turns > 0,
         )
 
+    def mapping(self, problem: Problem) -> str:
+        return f"{self.family} after a norm" if self.norm_pass else self.family
+
     def behaviour(self, problem: Problem) -> Hashable:
         widths = tuple(tile.width_bytes for tile in self._tiles(problem))
-        return self.family, *(vars(self) | {"swizzle": widths}).values()
+        return self.family, *(vars(self) | {"swizzle": widths, "norm_pass": not self._norm_turns(problem)}).values()
 
     def summation(self, problem: Problem) -> Summation:
         whole = tensor_core_sum("wgmma", problem, self.bk)

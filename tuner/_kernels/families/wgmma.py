@@ -291,15 +291,24 @@ class Wgmma(Config):
         nothing_to_share = self.split_k != "none" and not load.partials
         # Tiles that share K cannot move in from the edge, and TMA is slow beyond it.
         ragged = problem.m % (self.bm * self.cluster_m) or problem.n % (self.bn * self.cluster_n)
-        nothing_to_narrow = self.tail and not problem.experts and -problem.m % self.bm < self.tail
+        nothing_to_narrow = self.tail and not self._narrows(problem)
         skinny_does_it = self.swap and self.bm <= _FEW_ROWS and not problem.experts
         return (
             (NO_BETTER if skinny_does_it or nothing_to_overlap or nothing_to_share or nothing_to_narrow else 1.0)
             * (1.04 if ragged and load.partials else 1.0)
             * (1.0 if self.evict_first == "none" else 1.02)
+            * (1.18 if self.cluster_k > 1 else 1.0)
+            * (0.93 if self.staged_scales else 1.0)
         )
 
+    def _narrows(self, problem: Problem) -> bool:
+        """Whether a tail spares any work that a smaller tile would not."""
+        is_short = problem.m > self.bm and -problem.m % self.bm >= self.tail
+        return bool(self.tail and (problem.experts or is_short))
+
     def mapping(self, problem: Problem) -> str:
+        if self._narrows(problem):
+            return f"{self.family} with a tail"
         return f"{self.family} after dequantising" if problem.is_packed and not self.swap else self.family
 
     def behaviour(self, problem: Problem) -> Hashable:
