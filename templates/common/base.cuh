@@ -38,3 +38,7 @@ DEVICE void await_previous_kernel() {
 //% if norm_threads
 //% include "common/schedule/normalise_pass.cuh"
 //% endif
+//% if checksum
+//% include "common/epilogue/checksum.cuh"
+//% include "common/schedule/checksum_passes.cuh"
+//% endif

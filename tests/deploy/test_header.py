@@ -27,6 +27,7 @@ from tuner._kernels.families import FAMILIES
 WARNINGS = "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
 COMPILERS = {"c": ("cc", "-x", "c", "-std=c99"), "c++": ("c++", "-x", "c++", "-std=c++11")}
 ODD_CARD = Card('é "*/ ??/ \\\n#error 1', 16)
+INVARIANT_CARD = Card("invariant", 132)
 DTYPES = "bf16", "fp16", "e4m3", "e5m2", "int8", "tf32", "fp32", "int32"
 KINDS = [*({"dtype": dtype, "layout": layout} for dtype in DTYPES[:2] for layout in LAYOUTS), *EVERY_KIND.values()]
 # As probe.c sets them.
@@ -51,6 +52,9 @@ def all_entries():
         made = entry(m, config, card=card, backend="cublaslt" if m == 40 else "kernel", **kind)
         made = replace(made, time_us={8: 2.0, 24: 5.5, 512: 3.0}.get(m, 10.0))
         yield two_steps(made) if m == 128 else made
+        if card == ODD_CARD and m == 24:
+            other = entry(m, config, card=INVARIANT_CARD, **kind)
+            yield from (replace(other, span=span, is_invariant=True) for span in ((5, 30), (31, 70)))
         if card == ODD_CARD and m in (24, 40, 512):
             yield replace(made, span={24: (5, 30), 40: (31, 70), 512: (600, 900)}[m], time_us=4.0)
 
@@ -105,7 +109,7 @@ def mostly(usual, *others):
 
 @settings(max_examples=1500)
 @given(
-    card=mostly(CARD, ODD_CARD, ODD_CARD, Card(CARD.name, 114), Card("other", 132)),
+    card=mostly(CARD, ODD_CARD, ODD_CARD, INVARIANT_CARD, Card(CARD.name, 114), Card("other", 132)),
     shape=st.tuples(
         st.sampled_from([8, 24, 40, 128, 512, 2**40]) | st.integers(0, 100) | st.integers(0, 140).map(lambda x: 8 * x),
         mostly(256, 264),

@@ -176,4 +176,4 @@ def test_racecheck_is_clean():
     output = run_against_numpy(
         "compute-sanitizer", "--tool", "racecheck", "--report-api-errors", "no", options=["--few"]
     )
-    assert "RACECHECK SUMMARY: 0 hazards" in output
+    assert "RACECHECK SUMMARY: 0 hazards" in output, output

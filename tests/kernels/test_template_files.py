@@ -70,6 +70,8 @@ def test_a_header_includes_what_it_needs_and_may_be_included_twice(tmp_path, nam
     problem = make_problem((16, 256, 255)) if dense else PACKED
     if weights := {"sparse.cuh": "2:4", "e2m1.cuh": "nvfp4", "wgmma_bf12.cuh": "bf12"}.get(name.rpartition("/")[2]):
         problem = make_problem((16, 256, 256), weights=weights)
+    if "checksum" in name:
+        problem = make_problem((16, 256, 256), epilogue="checksum")
     if "norm" in name:
         problem = make_problem((16, 256, 256), prologue="rms_norm")
     (tmp_path / "alone.cu.j2").write_text(f'//% include "{name}"\n' * 2)

@@ -7,8 +7,9 @@ import pytest
 from tests.gpu.numpy_formats import decode
 from tuner._core.hardware import ARCHITECTURES, typical_gpu
 from tuner._core.summation import Arithmetic
-from tuner._measure.numerics import FIELDS, find_arithmetic, instructions
+from tuner._measure.numerics import find_arithmetic, instructions
 from tuner._measure.probe import compile_probe, encode
+from tuner._replay.floats import FIELDS
 
 ROUNDINGS = {"toward zero": math.trunc, "to nearest": round, "up": math.ceil, "down": math.floor}
 

@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import tuner
 from tests.store.records import GPU
 from tests.support import small_space
 from tests.tuning.timetable import Timetable
-from tuner._tuning.options import Options, Recipe
+from tuner._tuning.options import Recipe
 from tuner._tuning.tuner import Tuner
 from tuner.runtime import load
 
@@ -25,9 +26,9 @@ def autotune(monkeypatch, tmp_path, database):
 
         @contextlib.contextmanager
         def open_tuner(index, database, recipe, listener):
-            recipe = Recipe(Options(space=small_space(tmp_path / "space.toml", raster=[1]), trials=1))
-            recipe.scope = {}
-            yield Tuner(GPU, Timetable({1: ours_us}), database, recipe, listener)
+            small = Recipe(replace(recipe.options, space=small_space(tmp_path / "space.toml", raster=[1]), trials=1))
+            small.scope = recipe.scope
+            yield Tuner(GPU, Timetable({1: ours_us}), database, small, listener)
 
         def timed_launch(*arguments, **addresses):
             clock.ms += hit_ms
@@ -46,6 +47,21 @@ def autotune(monkeypatch, tmp_path, database):
         return tuner.autotune(model, timed_step, db=database, **options)
 
     return run
+
+
+def test_an_invariant_model_is_patched_though_slower_and_refuses_a_larger_m(autotune):
+    model, x = mlp("cpu"), randn("cpu", 16, 64)
+    report = autotune(model, lambda m: m(x), ours_us=30, hit_ms=1, invariant=True)
+    assert (report.patched, report.tuned) == (True, 2)
+    assert "invariant: a step takes 12.000 ms instead of 10.000 ms" in str(report)
+    hits = report.table.report().hits
+    for m in range(1, 17):
+        model(x[:m])
+    assert report.table.report().hits == hits + 32
+    with pytest.raises(ValueError, match=r"invariant for M=1\.\.16 alone"):
+        model(torch.cat([x, x]))
+    assert not autotune(model, lambda m: m(x), ours_us=30, hit_ms=1).patched
+    model(torch.cat([x, x]))
 
 
 def test_a_step_that_gains_is_left_patched_and_a_second_call_tunes_nothing(autotune, tmp_path, capsys):

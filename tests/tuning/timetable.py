@@ -35,6 +35,9 @@ class Timetable:
     def check(self, entrant):
         return 1e-3
 
+    def output_checksum(self, kernel):
+        return b""
+
     def turn(self, entrant, settle_ms, measure_ms):
         if not isinstance(entrant, Pick):
             self.raced.add(entrant.variant.config["raster"])

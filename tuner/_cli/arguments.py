@@ -30,7 +30,7 @@ def _quantity(text: str, units: Mapping[str, float]) -> float:
     return float(match[1]) * units.get(match[2], 0) if match else 0
 
 
-def _duration(text: str) -> float:
+def duration(text: str) -> float:
     if not 0 < (seconds := _quantity(text, _SECONDS)) <= _MAX_SECONDS:
         raise click.BadParameter(f"{text!r} is not a duration above zero and under a month. Write 10s, 500ms or 2m.")
     return seconds
@@ -197,7 +197,7 @@ _steering_options = _all_of(
     click.option(
         "--time-limit",
         "time_limit_s",
-        type=_duration,
+        type=duration,
         metavar="TIME",
         help="For screening one candidate. Default: 2s, plus more for large shapes.",
     ),
@@ -205,10 +205,15 @@ _steering_options = _all_of(
 )
 
 
+invariant_option = click.option(
+    "--invariant", is_flag=True, help="Give a row the same bits at every M. A single M stands for all up to it."
+)
+
+
 def search_options(
     budget_help: str = "Search time for each shape. Default: 1.7s, or 10s with --kernel, unless --trials is given.",
 ) -> Callable[[Command], Command]:
-    budget = click.option("--budget", "budget_s", type=_duration, metavar="TIME", help=budget_help)
+    budget = click.option("--budget", "budget_s", type=duration, metavar="TIME", help=budget_help)
     return _all_of(budget, _steering_options)
 
 

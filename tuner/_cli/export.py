@@ -1,14 +1,18 @@
 """`tune export`."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tuner._cli.arguments import filter_options, kernel_option, shapes_option, source_options
 from tuner._cli.output import STANDARD_OUTPUT, cannot_write, require_writable, write_output
 from tuner._core.errors import InputError, TunerError
+
+if TYPE_CHECKING:
+    from tuner._core.entry import Entry
 
 
 @click.command()
@@ -23,11 +27,12 @@ from tuner._core.errors import InputError, TunerError
     help="A table's file (default: standard output), a bundle's folder, or the studies' file.",
 )
 @click.option("--kernels-only", is_flag=True, help="Use our kernel even where cuBLASLt is expected to win.")
+@click.option("--checksums", is_flag=True, help="Add the checked kernels that load(check_every=N) needs.")
 @kernel_option
 @shapes_option
 @filter_options
 @source_options
-def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: Any) -> None:
+def export(form: str, out: Path, kernels_only: bool, checksums: bool, database: Path, **filters: Any) -> None:
     """Write the winners as a table, or as a bundle that runs them, or the trials as Optuna's studies. Needs no GPU.
 
     \b
@@ -40,6 +45,8 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
     from tuner._deploy.exporting import export_bundle
     from tuner._inspect.tables import csv_table, json_table
 
+    if checksums and form != "bundle":
+        raise InputError("--checksums adds kernels to a bundle. Give --format bundle, or leave it out.")
     if form == "optuna":
         _export_studies(out, database, **filters)
         return
@@ -51,13 +58,23 @@ def export(form: str, out: Path, kernels_only: bool, database: Path, **filters: 
     if form == "bundle":
         entries = stored_entries(database, results, kernels_only=kernels_only)
         try:
-            export_bundle(out, entries)
+            export_bundle(out, _with_checksums(entries) if checksums else entries)
         except OSError as error:
             raise cannot_write(out, error) from None
     else:
         write_output((json_table if form == "json" else csv_table)(results, kernels_only), out)
     if out != STANDARD_OUTPUT:
         click.echo(f"Wrote {len(results):,} {'entry' if len(results) == 1 else 'entries'} to {out}.", err=True)
+
+
+def _with_checksums(entries: list["Entry"]) -> list["Entry"]:
+    from tuner._kernels.compiler.templates import Templates
+    from tuner._tuning.soak import with_checked_kernels
+
+    entries, skipped = with_checked_kernels(entries, Templates())
+    for reason, count in Counter(found.reason for found in skipped).items():
+        click.echo(f"{reason} That leaves {count:,} of the entries unchecked.", err=True)
+    return entries
 
 
 def _export_studies(out: Path, database: Path, kernel: str | None, **filters: Any) -> None:

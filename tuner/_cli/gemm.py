@@ -8,6 +8,7 @@ import click
 from tuner._cli.arguments import (
     PROBLEM_OPTIONS,
     database_option,
+    invariant_option,
     json_option,
     make_recipe,
     make_tasks,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @problem_options
+@invariant_option
 @search_options()
 @click.option("--dry-run", is_flag=True, help="Generate, compile and prune only. With --arch it needs no GPU.")
 @click.option("--arch", metavar="ARCH", help=f"For --dry-run: one of {', '.join(ARCHITECTURES)}.")
@@ -51,10 +53,12 @@ def gemm(
     """
     if not dry_run:
         start_driver()
-    from tuner._core.ranges import Range
+    from tuner._core.ranges import Range, invariant_ranges
     from tuner._core.support import require_supported
 
     tasks = make_tasks(**{name: options.pop(name) for name in PROBLEM_OPTIONS})
+    if options["invariant"]:
+        tasks = list(invariant_ranges(tasks).values())
     problems = [
         end for task in tasks for end in ([task.at(task.first_m), task.largest] if isinstance(task, Range) else [task])
     ]
@@ -102,6 +106,7 @@ def _tune(tasks: list["Task"], recipe: "Recipe", retune: bool, device: int, data
                 continue
             if isinstance(task, Range):
                 range_views.print_range(tuned, any(stale))
+                range_views.print_guarantee(tuned, database)
             else:
                 views.print_result(results[0], stale[0])
             if recipe.own:

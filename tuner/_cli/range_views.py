@@ -1,6 +1,7 @@
 """Tuned ranges, and the Ms that a table leaves uncovered, as people read them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tuner._cli.printing import print_table, print_text
 from tuner._cli.views import STALE, TIMES, print_pass_note, times
@@ -8,6 +9,8 @@ from tuner._core.problem import Problem
 from tuner._core.ranges import RangeResult
 from tuner._core.results import Result, describe_knobs
 from tuner._inspect.coverage import describe_gaps
+from tuner._store.connection import reading
+from tuner._store.ranges import RangeReader
 
 _MAX_LAYERS = 20
 
@@ -40,6 +43,25 @@ def print_range(tuned: RangeResult, stale: bool = False) -> None:
     print_pass_note(tuned.intervals)
     if stale:
         print_text(f"Stale. {STALE}")
+
+
+def print_guarantee(tuned: RangeResult, database: Path) -> None:
+    """Says what an invariant range promises, and what that costs."""
+    if not (first := tuned.intervals[0]).is_invariant:
+        return
+    with reading(database) as db:
+        summation = RangeReader(db).kernel(first.best.digest).summation
+        ordinary = RangeReader(db).stored_range(tuned.gpu, tuned.range, {})
+    print_text(f"A row gets the same bits at each of these Ms, from {summation and summation.order(first.problem.k)}.")
+    speedups = {m: x for result in tuned.intervals for m, x in tuned.deployed_speedups(result).items()}
+    if not (mean := tuned.mean_speedup):
+        return
+    worst = min(speedups, key=speedups.__getitem__)
+    print_text(f"Its weakest M is {worst}, at {speedups[worst]:.2f}x tuned cuBLASLt.")
+    if ordinary and ordinary.range == tuned.range and (free := ordinary.mean_speedup):
+        print_text(f"The guarantee costs {free / mean - 1:+.1%} in time: the ordinary range gives {free:.2f}x.")
+    else:
+        print_text("To see its cost against our own best, first tune the same range here without --invariant.")
 
 
 def print_uncovered(gaps: Mapping[Problem, Sequence[tuple[int, int]]], *, stderr: bool) -> None:

@@ -18,6 +18,7 @@ from tuner._core.results import Result
 from tuner._deploy.bundle.reading import list_bundle, read_bundle
 from tuner._deploy.lookup import Index
 from tuner._store.connection import reading
+from tuner._store.evidence import with_arithmetic
 from tuner._store.own import OwnReader
 from tuner._store.reader import Reader, Selector
 
@@ -76,7 +77,7 @@ def stored_results(
 def stored_entries(database: Path, results: Sequence[Result], *, kernels_only: bool = False) -> list[Entry]:
     with reading(database) as db:
         kernel = functools.cache(Reader(db).kernel)
-        return [Entry.of(result, kernel(result.best.digest), kernels_only=kernels_only) for result in results]
+        return with_arithmetic(db, (Entry.of(x, kernel(x.best.digest), kernels_only=kernels_only) for x in results))
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tuner._cli.arguments import database_option, json_option, make_recipe, search_options
+from tuner._cli.arguments import database_option, invariant_option, json_option, make_recipe, search_options
 from tuner._core.errors import InputError, TunerError, install_command
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ def _devices(text: str) -> list[int]:
 @click.option("--lossless", is_flag=True, help="Tune bf16 weights as bf12, for table.patch(model, lossless=True).")
 @click.option("--bucket", is_flag=True, help="Of the Ms that round up to one power of two, keep the largest.")
 @click.option("--list", "list_only", is_flag=True, help="Show the problems and stop. It needs no GPU.")
+@invariant_option
 @search_options("Wall time for the whole workload, races included. Default: 7s of a GPU for each problem.")
 @click.option("--devices", type=_devices, metavar="all|LIST", help="Share the work among these GPUs. It needs Dask.")
 @click.option("--scheduler", metavar="ADDRESS", help="Share the work among the workers of this Dask scheduler.")
@@ -126,6 +127,8 @@ def workload(
         raise InputError("vLLM fuses its layers, so --for vllm does not go with --unfused. Leave one out.")
     if fuse and (unfused or framework == "vllm" or (tp or 1) > 1):
         raise InputError("--fuse is for Transformers on one GPU, so it goes with no --unfused, --for vllm or --tp.")
+    if fuse and options["invariant"]:
+        raise InputError("A block is fused only at the Ms where that is quicker. Leave out --fuse or --invariant.")
     if given or tp or unfused or framework or fuse:
         framework = "transformers" if fuse else framework
         fused = fuse or (not unfused and framework != "transformers")
@@ -138,11 +141,13 @@ def workload(
         workload_views.print_list(found, as_json)
         return
     from tuner._tuning.campaign.campaign import PLACES, Job
+    from tuner._workloads.workload import invariant_demands
 
     workload_views.print_caveats(found)
     _require_something_to_tune(found)
     recipe = make_recipe(places=PLACES, **options)
-    job = Job(found.demands, database, recipe, deadline, retune, workload_views.print_settled, found.chains)
+    demands = invariant_demands(found.demands) if recipe.options.invariant else found.demands
+    job = Job(demands, database, recipe, deadline, retune, workload_views.print_settled, found.chains)
     rows = _tune_here(job, device) if devices is None and scheduler is None else _tune_shared(job, devices, scheduler)
     workload_views.print_rows(rows, database, as_json)
     if failed := [row for row in rows if row.status == "failed"]:

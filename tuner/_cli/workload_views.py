@@ -45,7 +45,7 @@ def print_settled(row: "Row", left: int) -> None:
 
 
 def print_rows(rows: Sequence["Row"], database: Path, as_json: bool) -> None:
-    from tuner._cli.range_views import print_range
+    from tuner._cli.range_views import print_guarantee, print_range
 
     if as_json:
         print_json([record for row in rows for record in _row_records(row)])
@@ -55,6 +55,7 @@ def print_rows(rows: Sequence["Row"], database: Path, as_json: bool) -> None:
         if are_ranges and not as_json:
             for tuned in filter(None, (row.tuned for row in own)):
                 print_range(tuned)
+                print_guarantee(tuned, database)
                 print_text("")
         elif not as_json:
             cells = [

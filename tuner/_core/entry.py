@@ -8,6 +8,7 @@ from tuner._core.card import Card
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
 from tuner._core.results import Backend, Pick, Result
+from tuner._core.summation import Arithmetic
 from tuner._core.tiling import Tiling
 
 
@@ -33,6 +34,9 @@ class Entry:
     forced: bool = False  # exported to run its kernel, whatever cuBLASLt could do
     span: tuple[int, int] | None = None  # the first and last M of a range's interval
     interleaved: bool = False  # as in the protocol that timed it
+    arithmetic: Arithmetic | None = None  # of its kernel's instruction
+    is_invariant: bool = False  # its layer's entries give a row the same bits, and nothing may stand in for them
+    checked: Kernel | None = None  # its kernel with checksums
 
     @property
     def tiling(self) -> Tiling:
@@ -55,9 +59,10 @@ class Entry:
             time_us=result.best.timing.time_us,
             vendor=Vendor(version, baseline.pick, baseline.timing.time_us) if baseline and version else None,
             l2=result.protocol.l2,
-            forced=kernels_only,
+            forced=kernels_only or result.is_invariant,
             span=(result.interval.first_m, result.interval.last_m) if result.interval else None,
             interleaved=result.protocol.interleaved,
+            is_invariant=result.is_invariant,
         )
 
 
@@ -68,6 +73,7 @@ class Listing(NamedTuple):
     problem: Problem
     open: Callable[[], Entry]
     span: tuple[int, int] | None = None
+    is_invariant: bool = False
 
     def is_measured_at(self, m: int) -> bool:
         first_m, last_m = self.span or (self.problem.m,) * 2
@@ -75,4 +81,4 @@ class Listing(NamedTuple):
 
     @staticmethod
     def of(entry: Entry) -> "Listing":
-        return Listing(entry.card, entry.problem, lambda: entry, entry.span)
+        return Listing(entry.card, entry.problem, lambda: entry, entry.span, entry.is_invariant)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tuner._core.errors import InputError
+from tuner._core.summation import Order
 
 MAX_THREADS = 1024
 MAX_REGISTERS = 255
@@ -66,11 +67,12 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Target:
-    """A GPU, with the user's own limits on a kernel."""
+    """A GPU, with the user's own limits on a kernel. With an `order`, a kernel must sum in it."""
 
     gpu: Gpu
     max_registers: int | None = None
     max_shared_bytes: int | None = None
+    order: Order | None = None
 
     @property
     def registers(self) -> int:

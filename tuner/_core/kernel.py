@@ -38,7 +38,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Kernel:
-    """`summation` is kept in a database, and not in a bundle."""
+    """`summation` is None for a user's kernel, and for one from a bundle before version 4."""
 
     variant: Variant
     resources: Resources

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -41,6 +41,17 @@ Task: TypeAlias = Problem | Range
 
 def largest(task: Task) -> Problem:
     return task.largest if isinstance(task, Range) else task
+
+
+def invariant_ranges(tasks: Iterable[Task]) -> dict[Problem, Range]:
+    """Returns one range for each layer, whose M is zero, that has all of its tasks' Ms. A single M counts from one."""
+    spans: dict[Problem, list[int]] = {}
+    for task in tasks:
+        first_m = task.first_m if isinstance(task, Range) else 1
+        spans.setdefault(replace(largest(task), m=0), []).extend((first_m, largest(task).m))
+    if (last_m := max((max(ms) for ms in spans.values()), default=0)) > MAX_RANGE_M:
+        raise InputError(f"M={last_m} is too large to be invariant. A range may end at {MAX_RANGE_M:,} at the most.")
+    return {layer: Range(min(ms), replace(layer, m=max(ms))) for layer, ms in spans.items()}
 
 
 class Sample(NamedTuple):

@@ -209,6 +209,7 @@ class Result:
     run_id: int
     search: SearchSummary
     interval: Interval | None = None
+    is_invariant: bool = False
 
     @property
     def shape(self) -> str:

@@ -1,7 +1,7 @@
 """The order and precision in which a kernel adds up its products, which decide the last bits of a result."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,36 @@ class Summation:
     k_split: Literal["none", "shares", "turns", "schedule"] = "none"
     k_parts: int = 1
     k_slice: int = 0
+
+    def order(self, k: int) -> "Order | None":
+        """Two kernels with one order give the same bits, at any M. A schedule has none, since its cuts move with M."""
+        if self.accumulation == "exact":
+            return Order("", "exact")
+        if self.k_split == "schedule":
+            return None
+        slices, parts = -(-k // (self.k_slice or k)), self.k_parts
+        shares = {slices * share // parts * self.k_slice for share in range(1, parts)} - {0}
+        cuts = (self.k_slice,) if self.k_split == "turns" else tuple(sorted(shares))
+        return Order(self.instruction, self.accumulation, self.k_split, parts, cuts)
+
+
+class Order(NamedTuple):
+    """`cuts` has where along K each later share starts, or the length of a turn."""
+
+    instruction: str
+    accumulation: str
+    k_split: str = "none"
+    k_parts: int = 1
+    cuts: tuple[int, ...] = ()
+
+    @property
+    def outline(self) -> tuple[str, str, int]:
+        """The part that a kernel's tiling decides, whatever its other knobs."""
+        return self.instruction, self.k_split, self.k_parts
+
+    def __str__(self) -> str:
+        split = f", with K in {self.k_parts} {self.k_split}" * (self.k_parts > 1)
+        return f"{self.accumulation} sums{f' of {self.instruction}' * bool(self.instruction)}{split}"
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Index:
         self._peers: dict[tuple[Card, Problem], list[Listing]] = {}
         for listing in listings:
             self._peers.setdefault((listing.card, replace(listing.problem, m=0)), []).append(listing)
+        # Their Ms are zero.
+        self.invariant_layers = {layer for (_, layer), peers in self._peers.items() if peers[0].is_invariant}
         self.cards = sorted({*cards, *(card for card, _ in self._peers)})
 
     @property
@@ -99,6 +101,10 @@ def _choose(peers: Sequence[Listing], problem: Problem, symbols: Symbols) -> Loo
         reasons = " ".join([*passed_over[:_SHOWN_REASONS], reason])
         return Lookup("exact" if entry.problem.m == m else "nearest", reasons, entry, measured)
 
+    if peers[0].is_invariant:
+        spans = [peer.span for peer in peers if peer.span]
+        if not (peers := [peer for peer in peers if peer.is_measured_at(m)]):
+            return Lookup("miss", f"It is invariant for M={describe_span(min(spans)[0], max(spans)[1])} alone.")
     for listing in sorted(peers, key=lambda peer: _precedence(peer, m)):
         tuned_m, measured = listing.problem.m, listing.is_measured_at(m)
         is_near = max(tuned_m, m) <= MAX_M_RATIO * min(tuned_m, m)

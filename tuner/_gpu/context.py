@@ -88,6 +88,21 @@ class Stream:
         self.wait()
         return buffer.raw
 
+    def gather(self, address: int, count: int, size_bytes: int, stride_bytes: int) -> bytes:
+        """Reads this many evenly spaced elements."""
+        if size_bytes == stride_bytes:
+            return self.read(address, count * size_bytes)
+        buffer, copy = ctypes.create_string_buffer(count * size_bytes), cu.CUDA_MEMCPY2D()
+        copy.srcMemoryType, copy.dstMemoryType = (
+            cu.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+            cu.CUmemorytype.CU_MEMORYTYPE_HOST,
+        )
+        copy.srcDevice, copy.dstHost = address, ctypes.addressof(buffer)
+        copy.srcPitch, copy.dstPitch, copy.WidthInBytes, copy.Height = stride_bytes, size_bytes, size_bytes, count
+        checked(cu.cuMemcpy2DAsync(copy, self._stream))
+        self.wait()
+        return buffer.raw
+
     def capture(self, enqueue: Callable[[], None]) -> Graph:
         checked(cu.cuStreamBeginCapture(self._stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
         try:

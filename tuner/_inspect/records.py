@@ -49,6 +49,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "interleaved": result.protocol.interleaved,
         "back_to_back_us": result.back_to_back_us(result.best.timing),
         "cublaslt_back_to_back_us": result.baseline and result.back_to_back_us(result.baseline.timing),
+        "invariant": result.is_invariant,
     }
 
 

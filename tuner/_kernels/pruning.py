@@ -44,27 +44,28 @@ class Survey(NamedTuple):
 
 class _Tiling(NamedTuple):
     estimate_us: float
-    mapping: str
+    kind: Hashable
     knobs: dict[str, Knob]
     rest: Grid
 
 
-def survey(space: Iterable[Grid] | Definition, problem: Problem, target: Target) -> Survey:
+def survey(space: Iterable[Grid] | Definition, problem: Problem, target: Target, by_order: bool = False) -> Survey:
+    """With `by_order` it keeps a few tilings of each way of summing, and none that has no order."""
     if isinstance(space, Definition):
         return _survey_own(space, problem, target)
     found = Survey([], Counter())
-    tilings = sorted(_tilings(space, problem, target, found.pruned), key=lambda tiling: tiling.estimate_us)
+    tilings = sorted(_tilings(space, problem, target, found.pruned, by_order), key=lambda tiling: tiling.estimate_us)
     selective = sum(tiling.rest.size for tiling in tilings) > _VISITED_WHOLE
     seen: set[Hashable] = set()
-    kept: Counter[str] = Counter()
+    kept: Counter[Hashable] = Counter()
     best_us = math.inf
     for tiling in tilings:
-        places = _MAX_TILINGS if tiling.estimate_us <= _HOPELESS * best_us else _MIN_TILINGS
-        if selective and kept[tiling.mapping] >= places:
+        places = _MAX_TILINGS if tiling.estimate_us <= _HOPELESS * best_us and not by_order else _MIN_TILINGS
+        if selective and kept[tiling.kind] >= places:
             found.pruned[Reason.WAVE_EFFICIENCY.value] += tiling.rest.size
         elif candidates := list(_candidates(tiling, problem, target, found.pruned, seen)):
             found.candidates.extend(candidates)
-            kept[tiling.mapping] += 1
+            kept[tiling.kind] += 1
             best_us = min(best_us, max(tiling.estimate_us, min(candidate.estimate_us for candidate in candidates)))
     return found
 
@@ -88,7 +89,9 @@ def can_run(config: AnyConfig, problem: Problem, target: Target) -> bool:
     return not (config.reject_family(problem, target.gpu) or reject_config(config, problem, target))
 
 
-def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Counter[str]) -> Iterator[_Tiling]:
+def _tilings(
+    space: Iterable[Grid], problem: Problem, target: Target, pruned: Counter[str], by_order: bool
+) -> Iterator[_Tiling]:
     for grid in space:
         family = FAMILIES[grid.family]
         if reason := family.reject_family(problem, target.gpu):
@@ -99,8 +102,15 @@ def _tilings(space: Iterable[Grid], problem: Problem, target: Target, pruned: Co
             typical = family(**knobs, **usual)
             if reason := typical.reject_tiling() or typical.reject_tiling_for(problem):
                 pruned[reason.value] += rest.size
-            else:
-                yield _Tiling(_tiling_estimate_us(typical, problem, target), typical.mapping(problem), knobs, rest)
+                continue
+            kind: Hashable = typical.mapping(problem)
+            if by_order or target.order:
+                order = typical.order(problem)
+                if not order or order.outline != (target.order or order).outline:
+                    pruned[Reason.ORDER.value] += rest.size
+                    continue
+                kind = kind, order.outline
+            yield _Tiling(_tiling_estimate_us(typical, problem, target), kind, knobs, rest)
 
 
 def _candidates(
@@ -130,6 +140,8 @@ def _reject_details(config: Config, problem: Problem, target: Target) -> Reason 
         return Reason.SHARED_MEMORY
     if registers > target.registers or (not config.trades_registers and registers > register_allowance(threads)):
         return Reason.ESTIMATED_REGISTERS
+    if target.order and config.order(problem) != target.order:
+        return Reason.ORDER
     return config.reject_knobs_for(problem, target.gpu)
 
 

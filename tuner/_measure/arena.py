@@ -71,9 +71,7 @@ class Arena:
         for start in range(self._rotation, self._rotation + extra * self.set_bytes, self.set_bytes):
             places.append({name: start + offset for name, offset in zip(sizes, offsets, strict=True)})
         self.sets: list[Operands] = [make_data(problem).numbers | place for place in places]
-        inputs = [name for name in sizes if name not in _OUTPUTS]
-        for seed, (operands, name) in enumerate(product(self.sets, inputs)):
-            harness.fill(problem, name, operands[name], sizes[name], seed)
+        self.fill(0)
         for operands in self.sets if "amax" in sizes else ():
             stream.fill(operands["amax"], sizes["amax"], 0)
         self._compute_reference()
@@ -83,6 +81,13 @@ class Arena:
             for region in (buffer.margins if name in _OUTPUTS else [buffer.whole])
         ]
         self._checksum = harness.checksum(self._untouchable)
+
+    def fill(self, edition: int) -> None:
+        """Gives every set other values for each edition. Only the first can be verified."""
+        sizes = _buffer_bytes(self._problem)
+        inputs = list(product(self.sets, [name for name in sizes if name not in _OUTPUTS]))
+        for seed, (operands, name) in enumerate(inputs, edition * len(inputs)):
+            self._harness.fill(self._problem, name, operands[name], sizes[name], seed)
 
     def poison_output(self) -> None:
         for name, byte in _OUTPUTS.items():

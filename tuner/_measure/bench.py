@@ -62,6 +62,9 @@ class Bench(typing.Protocol):
     def check(self, entrant: Entrant) -> float:
         """Verifies the very graphs that are timed, and returns the relative error."""
 
+    def output_checksum(self, kernel: Kernel) -> bytes:
+        """Verifies one call, and sums up the bits of its output."""
+
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         """Times under sustained load."""
 

@@ -10,21 +10,8 @@ from tuner._core.problem import make_problem
 from tuner._core.summation import Arithmetic, instruction_name
 from tuner._core.support import why_unsupported
 from tuner._kernels.families.launch import STEP_BYTES
+from tuner._replay.floats import FIELDS
 
-
-class Fields(NamedTuple):
-    exponent_bits: int
-    fraction_bits: int
-
-
-FIELDS = {
-    "bf16": Fields(8, 7),
-    "fp16": Fields(5, 10),
-    "e4m3": Fields(4, 3),
-    "e5m2": Fields(5, 2),
-    "tf32": Fields(8, 10),
-    "fp32": Fields(8, 23),
-}
 # Even in e4m3, two normal numbers multiply to any power of two from this down to 2^-_DEPTH of it.
 _LARGE = 2.0**16
 _DEPTH = 28

@@ -13,7 +13,8 @@ from tuner._kernels.compiler.cache import compile_cached
 from tuner._kernels.compiler.nvrtc import options_for
 from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families.constants import problem_constants
-from tuner._measure.numerics import FIELDS, Dot
+from tuner._measure.numerics import Dot
+from tuner._replay.floats import FIELDS
 
 _THREADS = 128
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner._core.errors import TunerError
+from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
 from tuner._core.results import Pick, Protocol, Status
 from tuner._measure.bench import ChainTime, Entrant, Fault, Links, Screening, Setup, Turn
@@ -48,6 +49,10 @@ class RemoteBench:
     def check(self, entrant: Entrant) -> float:
         error: float = self._call("check", entrant, timeout_s=_LENIENCE * self._time_limit_s)
         return error
+
+    def output_checksum(self, kernel: Kernel) -> bytes:
+        checksum: bytes = self._call("output_checksum", kernel, timeout_s=_LENIENCE * self._time_limit_s)
+        return checksum
 
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
         turn: Turn = self._timed("turn", entrant, settle_ms, measure_ms)

@@ -21,6 +21,7 @@ from tuner._measure.chain import ChainRig
 from tuner._measure.harness import Harness, compile_harness
 from tuner._measure.runners import KernelRunner, Runner
 from tuner._measure.stopwatch import Loop, Stopwatch, is_hopeless, race_calls, screening_calls
+from tuner._measure.tolerance import could_hide_a_step
 
 _REPEATS = 3
 _VARIES = "It changes from call to call, which points to a missing barrier, or to memory read before it is written"
@@ -38,7 +39,7 @@ _STATUS_OF_ERROR = {
 
 
 @contextlib.contextmanager
-def _blaming_the_entrant() -> Iterator[None]:
+def blaming_the_entrant() -> Iterator[None]:
     try:
         yield
     except DriverError as error:
@@ -84,20 +85,21 @@ class Rig:
         self._toolchain = Toolchain(driver_version, nvrtc.version(), cublaslt_version.result(), __version__)
         self._owned = contextlib.ExitStack()
         self._racers: dict[str | Pick, _Racer] = {}
+        self._replayed: set[tuple[Problem, str]] = set()
 
     def prepare(self, problem: Problem, protocol: Protocol) -> Setup:
         self._owned.close()
         self._racers.clear()
         self._arena = Arena(problem, protocol, self._harness, self._stream)
         self._owned.callback(self._arena.close)
-        self._interleaved = protocol.interleaved
+        self._problem, self._interleaved = problem, protocol.interleaved
         self._stopwatch.calibrate()
         self._symbols = dense_symbols(problem, self._gpu.sm_count) | dict(self._arena.sets[0])
         return Setup(self._toolchain, len(self._arena.sets), self._prepare_baseline(problem, protocol))
 
     def screen(self, entrant: Entrant, best_us: float = math.inf) -> Screening:
         arena = self._arena_of(entrant)
-        with _blaming_the_entrant(), contextlib.closing(self._runner(entrant)) as runner:
+        with blaming_the_entrant(), contextlib.closing(self._runner(entrant)) as runner:
             call_us, error = self._first_call(runner, arena)
             if is_hopeless(call_us, best_us):  # unless the host stalled in mid-launch, which a second look shows
                 call_us = min(call_us, self._stopwatch.once(runner, arena.sets[0]))
@@ -109,10 +111,12 @@ class Rig:
                 arena.poison_output()
                 time_us = self._stopwatch.briefly(loop, call_us)
             _verified(runner, arena)
+            if isinstance(entrant, Kernel) and time_us < best_us:  # replay is slow, and every finalist comes here again
+                self._replay(entrant)
         return Screening(time_us, error)
 
     def check(self, entrant: Entrant) -> float:
-        with _blaming_the_entrant():
+        with blaming_the_entrant():
             racer, arena = self._racer(entrant), self._arena_of(entrant)
             if isinstance(entrant, Kernel):  # calls that overlap can expose a race that others hide
                 arena.poison_output()
@@ -122,20 +126,25 @@ class Rig:
             self._stream.replay(racer.loop.graph)
             return _verified(racer.runner, arena)
 
+    def output_checksum(self, kernel: Kernel) -> bytes:
+        with blaming_the_entrant(), contextlib.closing(self._runner(kernel)) as runner:
+            self._first_call(runner, self._arena)
+            return self._arena.output_checksum()
+
     def turn(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> Turn:
-        with _blaming_the_entrant():
+        with blaming_the_entrant():
             racer = self._racer(entrant)
             turn = self._stopwatch.sustained(racer.loop, racer.call_us, settle_ms, measure_ms)
         racer.call_us = turn.time_us
         return turn
 
     def back_to_back_us(self, entrant: Entrant, settle_ms: float, measure_ms: float) -> float:
-        with _blaming_the_entrant():
+        with blaming_the_entrant():
             racer = self._racer(entrant)
             return self._stopwatch.sustained(racer.back_to_back, racer.call_us, settle_ms, measure_ms).time_us
 
     def conversion_us(self, settle_ms: float, measure_ms: float) -> float:
-        with _blaming_the_entrant():
+        with blaming_the_entrant():
             runner, sets = self._library.conversion(), self._library_arena.sets
             call_us = min(self._stopwatch.once(runner, sets[0]) for _ in range(2))
             loop = self._stopwatch.capture(runner, sets, race_calls(call_us, len(sets)))
@@ -150,7 +159,7 @@ class Rig:
         self._owned.callback(self._chain.close)
 
     def time_chain(self, links: Links) -> ChainTime:
-        with _blaming_the_entrant():
+        with blaming_the_entrant():
             return self._chain.time(links)
 
     def _prepare_baseline(self, problem: Problem, protocol: Protocol) -> tuple[Pick, ...]:
@@ -184,6 +193,13 @@ class Rig:
         error = _verified(runner, arena, lambda: self._varies(runner, arena))
         # The first launch of a function also loads it.
         return min(first_us, self._stopwatch.once(runner, arena.sets[0])), error
+
+    def _replay(self, kernel: Kernel) -> None:
+        if could_hide_a_step(self._problem) and (self._problem, kernel.digest) not in self._replayed:
+            from tuner._measure.replaying import require_replayed_bits  # NumPy is slow to import
+
+            require_replayed_bits(kernel, self._problem, self._gpu, self._arena.sets[0], self._stream)
+            self._replayed.add((self._problem, kernel.digest))
 
     def _varies(self, runner: Runner, arena: Arena) -> bool:
         checksums = {arena.output_checksum()}

@@ -39,6 +39,10 @@ class KernelRunner:
         self._bound = self._plan.bind({**symbols, "workspace": self._workspace_address})
         self._checksum = self._margins_checksum()
 
+    @property
+    def workspace_end(self) -> int:
+        return self._workspace_address + (self._workspace.size_bytes if self._workspace else 0)
+
     def poison_workspace(self) -> None:
         if self._workspace:
             self._stream.fill(self._workspace.address, self._workspace.size_bytes, POISON)

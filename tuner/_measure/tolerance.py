@@ -94,3 +94,8 @@ def _loss(problem: Problem) -> float:
     # They keep 14 bits of an fp8 sum, and cut each product to match. A promoted sum restarts every 128 of K.
     run = k if problem.acc_dtype == FAST else min(k, 128)
     return steps + (run / 32 + math.sqrt(run) + 4) * 2.0**-13
+
+
+def could_hide_a_step(problem: Problem) -> bool:
+    """Whether the tolerance is over a quarter of what 32 bytes of K usually add to a sum."""
+    return 16 * math.sqrt(problem.k) * _loss(problem) > math.sqrt(32 / problem.element_bytes)

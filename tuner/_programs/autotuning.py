@@ -6,13 +6,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tuner._core.chains import Chain
 from tuner._core.entry import Entry, Listing
 from tuner._core.hardware import Gpu
 from tuner._deploy.lookup import Index
@@ -23,12 +23,13 @@ from tuner._programs.recorder import Recorder
 from tuner._programs.report import Product, Report
 from tuner._programs.timing import race_steps
 from tuner._store import connection
+from tuner._store.evidence import with_arithmetic
 from tuner._store.reader import Reader
 from tuner._tuning.campaign.campaign import PLACES, Job, Row, usual_time_s
 from tuner._tuning.campaign.one_gpu import tune_workload
 from tuner._tuning.options import Options, Recipe
 from tuner._tuning.tuner import open_tuner
-from tuner._workloads.workload import Demand
+from tuner._workloads.workload import Demand, invariant_demands
 from tuner.runtime import Table
 from tuner.runtime._dispatch import Dispatcher
 from tuner.runtime._patching.modules import patch, unpatch
@@ -42,7 +43,12 @@ _MINOR = "too little of the time to tune"
 
 
 def autotune(
-    model: Any, step: Callable[[Any], object], budget: float, db: str | os.PathLike[str] | None, progress: bool
+    model: Any,
+    step: Callable[[Any], object],
+    budget: float,
+    db: str | os.PathLike[str] | None,
+    progress: bool,
+    invariant: bool,
 ) -> Report:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}. Give a torch.nn.Module.")
@@ -56,18 +62,24 @@ def autotune(
     if any(isinstance(module, JoinedLinear) for module in model.modules()):
         verdict = "The model is untouched: its quantised blocks are fused, and run on the table that fused them."
         return Report(verdict, False, None, None, 0, [], _table([]), [])
-    recorder = record(model, step, fuses=not _has_cuda_graphs())
+    recorder = record(model, step, fuses=not (invariant or _has_cuda_graphs()))
     if not (demands := demands_of(recorder.gpu_counts)):
         verdict = "The model is untouched: the step ran none of its products on a GPU."
         return Report(verdict, False, None, None, 0, [], _table([]), [])
     index = next((x.device.index for x in model.parameters() if x.is_cuda), 0)
     gpu = device.describe(index)
-    rows = _tune(_worth_tuning(demands, gpu), list(recorder.chains.values()), index, database, budget, say)
+    demands = invariant_demands([replace(x, first_m=None) for x in demands]) if invariant else demands
+    job = Job(demands if invariant else _worth_tuning(demands, gpu), database, _recipe(invariant), say=say)
+    rows = _tune(replace(job, chains=list(recorder.chains.values())), index, budget)
+    if invariant and (lacking := next((row for row in rows if row.status != "ok"), None)):
+        raise RuntimeError(f"The model is untouched, since {lacking.demand.task} is not tuned. {lacking.reason}")
     with connection.reading(database, missing_ok=True) as stored:
-        entries = Reader(stored).layer_entries(gpu, (demand.problem for demand in demands))
+        found = Reader(stored).layer_entries(gpu, (demand.problem for demand in demands), ordinary=not invariant)
+        entries = with_arithmetic(stored, found)
     table = _table(entries)
     say("Timing the step before and after.")
-    verdict, is_patched, before_s, after_s = _keep_what_helps(model, step, table, entries)
+    outcome = _keep_invariant(model, step, table) if invariant else _keep_what_helps(model, step, table, entries)
+    verdict, is_patched, before_s, after_s = outcome
     by_task = {row.demand.task: row for row in rows}
     products = [_product(demand, by_task.get(demand.task)) for demand in demands]
     tuned = sum(row.status == "ok" and not row.cached for row in rows)
@@ -97,24 +109,20 @@ def _worth_tuning(demands: Sequence[Demand], gpu: Gpu) -> list[Demand]:
     return [demand for demand, time_us in zip(demands, times_us, strict=True) if time_us >= least_us]
 
 
-def _tune(
-    demands: Sequence[Demand],
-    chains: Sequence[Chain],
-    index: int,
-    database: Path,
-    budget_s: float,
-    say: Callable[[str], None],
-) -> list[Row]:
-    def report(row: Row, left: int) -> None:
-        say(f"[{left} left] {row.demand.task}: {f'{speedup:.2f}x' if (speedup := _speedup(row)) else row.status}")
+def _recipe(invariant: bool) -> Recipe:
+    return Recipe(Options(places=PLACES, invariant=invariant))
 
-    say(f"The step has {len(demands):,} products to look up in {database}, or to tune.")
+
+def _tune(job: Job, index: int, budget_s: float) -> list[Row]:
+    def report(row: Row, left: int) -> None:
+        job.say(f"[{left} left] {row.demand.task}: {f'{speedup:.2f}x' if (speedup := _speedup(row)) else row.status}")
+
+    job.say(f"The step has {len(job.demands):,} products to look up in {job.database}, or to tune.")
     torch.cuda.empty_cache()  # the tuner's own process needs room on the card
     # A deadline is spent in full, so it is set only where the usual searches might not fit.
-    deadline = time.monotonic() + budget_s if 1.5 * usual_time_s(demands) > budget_s else None
-    recipe = Recipe(Options(places=PLACES))
-    with open_tuner(index, database, recipe, lambda _: None) as tuner:
-        return tune_workload(Job(demands, database, recipe, deadline, report=report, chains=chains, say=say), tuner)
+    deadline = time.monotonic() + budget_s if 1.5 * usual_time_s(job.demands) > budget_s else None
+    with open_tuner(index, job.database, job.recipe, lambda _: None) as tuner:
+        return tune_workload(replace(job, deadline=deadline, report=report), tuner)
 
 
 def _table(entries: Sequence[Entry]) -> Table:
@@ -158,6 +166,17 @@ def _keep_what_helps(
     how = "patched and fused" if patches[index].fuses else "patched"
     verdict = f"The model is {how}: a step takes {after} instead of {before}, {best.median:.3f} times as fast."
     return verdict, True, before_s, after_s
+
+
+def _keep_invariant(model: Any, step: Callable[[Any], object], table: Table) -> tuple[str, bool, float, float]:
+    try:
+        plain, patched = race_steps(partial(step, model), [partial(unpatch, model), partial(table.patch, model)])
+    finally:
+        unpatch(model)
+    table.patch(model)
+    before_s, after_s = plain.median_s, plain.median_s / patched.speedup_over(plain).median
+    cost = f"a step takes {1e3 * after_s:,.3f} ms instead of {1e3 * before_s:,.3f} ms"
+    return f"The model is patched, and its products are invariant: {cost}.", True, before_s, after_s
 
 
 def _speedup(row: Row) -> float | None:

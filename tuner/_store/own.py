@@ -1,6 +1,7 @@
 """Reads the database as if one kernel of the user's own had won wherever it was tuned."""
 
 import json
+from collections.abc import Collection
 
 from sqlite_utils import Database
 
@@ -8,7 +9,7 @@ from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
 from tuner._core.results import Result, Trial
 from tuner._store import rows
-from tuner._store.intervals import StoredInterval, standing_intervals
+from tuner._store.intervals import Layer, StoredInterval, standing_intervals
 from tuner._store.reader import Reader, Scope
 
 # The oldest run comes first, and within a run the slowest.
@@ -42,6 +43,9 @@ class OwnReader(Reader):
     def _winner_ids(self) -> dict[tuple[int, int], int]:
         latest = {(row[0], row[1]): row[2:] for row in self._db.execute(_ANSWERS, [rows.to_json(self._scopes)])}
         return {ids: finalist_id for ids, (finalist_id, has_failed) in latest.items() if not has_failed}
+
+    def _invariant_layers(self) -> Collection[Layer]:
+        return ()
 
     def _intervals(self) -> list[StoredInterval]:
         return standing_intervals(self._db, self._scopes)

@@ -9,7 +9,7 @@ from tuner._core.problem import Problem
 from tuner._core.ranges import Range, RangeResult, Sample
 from tuner._core.results import Status, Trial
 from tuner._store import rows
-from tuner._store.intervals import standing_intervals
+from tuner._store.intervals import invariant_layers, standing_intervals
 from tuner._store.reader import Reader, Scope, Selector, everything
 from tuner._store.rows import HARMLESS, Row
 
@@ -19,8 +19,8 @@ FROM runs JOIN problems ON problems.id = problem_id
 WHERE first_m IS NOT NULL AND gpu_id = ? AND scope = ? ORDER BY runs.id DESC
 """
 _SAMPLES = """
-SELECT problems.*, family, config, template_hash, digest, finalists.time_us, margin, baselines.time_us AS cublaslt_us,
-    heuristic_rank, algorithm, workspace_bytes, separate_pass
+SELECT problems.*, scope, family, config, template_hash, digest, finalists.time_us, margin,
+    baselines.time_us AS cublaslt_us, heuristic_rank, algorithm, workspace_bytes, separate_pass
 FROM runs JOIN problems ON problems.id = problem_id JOIN finalists ON finalists.run_id = runs.id
 JOIN kernels ON kernels.id = kernel_id LEFT JOIN baselines ON baselines.run_id = runs.id
 WHERE search_id = ? ORDER BY finalists.id
@@ -42,7 +42,15 @@ class RangeProgress(NamedTuple):
 
 class RangeReader(Reader):
     def range_answer(self, gpu: Gpu, wanted: Range, scope: Scope) -> RangeResult | None:
-        """Returns the latest finished range of this scope that has every wanted M, unless a kernel has failed since."""
+        """Returns the latest finished range of this scope that has every wanted M, unless a kernel has failed since.
+
+        One that is not deployed, because the layer has since become invariant or ceased to be, is no answer.
+        """
+        owner = invariant_layers(self._db).get((self._id_of("gpus", rows.gpu_key(gpu)) or 0, wanted.at(0)))
+        found = self.stored_range(gpu, wanted, scope)
+        return found if found and owner == (found.run_id if rows.INVARIANT in scope else None) else None
+
+    def stored_range(self, gpu: Gpu, wanted: Range, scope: Scope) -> RangeResult | None:
         for row in self._ranges(gpu, scope):
             layer = rows.problem(row)
             has_all = row["first_m"] <= wanted.first_m and wanted.last_m <= layer.m and wanted.at(layer.m) == layer
@@ -120,5 +128,6 @@ class RangeReader(Reader):
 
 def _sample(row: Row) -> Sample:
     is_optional = row["cublaslt_us"] is not None and rows.pick(row).serves_any_m(rows.problem(row))
+    is_optional = is_optional and not rows.is_invariant(row)
     figures = row["time_us"], row["cublaslt_us"], row["margin"]
     return Sample(row["m"], rows.variant(row), row["digest"], *figures, is_optional)

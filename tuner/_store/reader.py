@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Interval, Result, SearchSummary, Status, Trial
 from tuner._store import rows
-from tuner._store.intervals import StoredInterval, standing_intervals
+from tuner._store.intervals import Layer, StoredInterval, invariant_layers, standing_intervals
 from tuner._store.rows import HARMLESS, LISTED, Row
 
 # How a search differed from a plain one: its families, space, templates, limits or L2 mode. Empty if in no way.
@@ -33,6 +33,10 @@ Selector: TypeAlias = Callable[[Gpu, Problem, int], bool]
 
 def everything(gpu: Gpu, problem: Problem, first_m: int) -> bool:
     return True
+
+
+def _is_among(layers: Collection[Layer], gpu_id: int, problem: Problem) -> bool:
+    return bool(layers) and (gpu_id, replace(problem, m=0)) in layers
 
 
 class Headline(NamedTuple):
@@ -98,6 +102,7 @@ class Reader:
         """
         finalist_ids = rows.to_json([finalist_id for held in holders.values() for finalist_id, _ in held])
         figures = {row[0]: row[1:] for row in self._db.execute(query, [finalist_ids])}
+        invariant = self._invariant_layers()
         return [
             Headline(finalist_id, interval, gpu, problem, *figures[finalist_id])
             for ids, (gpu, problem) in self.keys().items()
@@ -105,7 +110,7 @@ class Reader:
             if (
                 selects(gpu, replace(problem, m=interval.last_m), interval.first_m)
                 if interval
-                else selects(gpu, problem, problem.m)
+                else selects(gpu, problem, problem.m) and not _is_among(invariant, ids[0], problem)
             )
         ]
 
@@ -116,8 +121,12 @@ class Reader:
         """
         return self.results_of([line for line in self.headlines(selects) if not line.interval], searches=searches)
 
-    def listings(self, problems: Iterable[Problem]) -> list[Listing]:
-        """The winners and intervals with the N and K of one of `problems`. Each is read only when it is opened."""
+    def listings(self, problems: Iterable[Problem], *, ordinary: bool = False) -> list[Listing]:
+        """The winners and intervals with the N and K of one of `problems`. Each is read only when it is opened.
+
+        With `ordinary`, it is as if no range were invariant.
+        """
+        invariant = {} if ordinary else invariant_layers(self._db)
         query = f"""
         SELECT gpu_id, finalist_id, problems.* FROM winners JOIN problems ON problems.id = problem_id
         WHERE n || 'x' || k IN {LISTED}
@@ -131,19 +140,22 @@ class Reader:
                 result = replace(self._result(finalist_id, searches=False), interval=interval)
                 return Entry.of(result, self.kernel(result.best.digest))
 
-            return Listing(cards[gpu_id], problem, entry, (interval.first_m, interval.last_m) if interval else None)
+            span = (interval.first_m, interval.last_m) if interval else None
+            return Listing(cards[gpu_id], problem, entry, span, _is_among(invariant, gpu_id, problem))
 
-        points = self._rows(query, rows.to_json(list(sizes)))
-        return [listing(row["gpu_id"], rows.problem(row), row["finalist_id"]) for row in points] + [
+        found = self._rows(query, rows.to_json(list(sizes)))
+        points = (listing(row["gpu_id"], rows.problem(row), row["finalist_id"]) for row in found)
+        return [point for point in points if not point.is_invariant] + [
             listing(stored.ids[0], stored.problem, stored.finalist_id, stored.interval)
-            for stored in standing_intervals(self._db)
+            for stored in standing_intervals(self._db, ordinary=ordinary)
             if f"{stored.problem.n}x{stored.problem.k}" in sizes
         ]
 
-    def layer_entries(self, gpu: Gpu, problems: Iterable[Problem]) -> list[Entry]:
+    def layer_entries(self, gpu: Gpu, problems: Iterable[Problem], *, ordinary: bool = False) -> list[Entry]:
         """Returns this card's winners and intervals that differ from one of `problems` in M alone."""
         layers, card = {replace(problem, m=0) for problem in problems}, Card.of(gpu)
-        return [x.open() for x in self.listings(layers) if x.card == card and replace(x.problem, m=0) in layers]
+        listings = self.listings(layers, ordinary=ordinary)
+        return [x.open() for x in listings if x.card == card and replace(x.problem, m=0) in layers]
 
     def tuned_cards(self) -> list[Card]:
         query = """
@@ -233,6 +245,9 @@ class Reader:
         found = self._db.execute("SELECT gpu_id, problem_id, finalist_id FROM winners")
         return {(gpu_id, problem_id): finalist_id for gpu_id, problem_id, finalist_id in found}
 
+    def _invariant_layers(self) -> Collection[Layer]:
+        return invariant_layers(self._db)
+
     def _intervals(self) -> list[StoredInterval]:
         return standing_intervals(self._db)
 
@@ -298,6 +313,7 @@ class Reader:
             if searches
             else SearchSummary(search_id, {}, {}, ()),
             interval=interval,
+            is_invariant=rows.is_invariant(run),
         )
 
     def _summary(self, search: Row, best_digest: str) -> SearchSummary:

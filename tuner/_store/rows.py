@@ -23,6 +23,8 @@ LISTED = "(SELECT value FROM json_each(?))"
 HARMLESS = Status.OK.value, Status.PRUNED.value, Status.COMPILE_ERROR.value
 # The key that marks the scope of a range's run and of its races, so that neither answers for a single shape.
 RANGE = "range"
+# And this in the scope of a range whose kernels all sum in one order.
+INVARIANT = "invariant"
 # SQLite gives these back as integers.
 _STORED_FLAGS = [field.name for field in fields(Problem) if field.type is bool]
 
@@ -150,3 +152,7 @@ def kernel(row: Row) -> Kernel:
         plan=Plan.from_json(json.loads(row["plan"])),
         summation=Summation(**columns(Summation, row)) if row["instruction"] else None,
     )
+
+
+def is_invariant(run: Row) -> bool:
+    return INVARIANT in json.loads(run["scope"])

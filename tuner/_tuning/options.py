@@ -13,6 +13,7 @@ from tuner._core.hardware import Gpu, Target
 from tuner._core.kernel import Variant
 from tuner._core.problem import Problem
 from tuner._core.results import Protocol
+from tuner._core.summation import Order
 from tuner._kernels.builder import Builder
 from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families import FAMILIES, config_of
@@ -21,6 +22,7 @@ from tuner._kernels.own.definition import Definition
 from tuner._kernels.own.reading import read_definition
 from tuner._kernels.pruning import AnyConfig, can_run
 from tuner._kernels.space import MAX_POINTS, Grid, load_space
+from tuner._store.rows import INVARIANT
 
 DEFAULT_BUDGET_S = 1.7
 # A user's kernel has no estimate to guide the search.
@@ -54,6 +56,7 @@ class Options:
     trials: int | None = None
     seed: int = 0
     time_limit_s: float | None = None
+    invariant: bool = False
     protocol: Protocol = field(default_factory=Protocol)
     places: Places = field(default_factory=Places)
 
@@ -75,6 +78,9 @@ class Recipe:
             options = replace(options, trials=MAX_POINTS)
         if options.kernel and (options.families or options.space or options.templates):
             raise InputError("--kernel brings its own source and knobs. Leave out --family, --space and --templates.")
+        if options.kernel and options.invariant:
+            raise InputError("The order in which a kernel of your own sums is not known. Leave out --invariant.")
+        self._order: Order | None = None
         self.options, self.templates = options, Templates(options.templates)
         self.own = read_definition(options.kernel) if options.kernel else None
         self.space: list[Grid] | Definition = self.own or built_in_space(options)
@@ -83,6 +89,7 @@ class Recipe:
             "max_registers": options.max_registers,
             "max_shared_bytes": options.max_shared_bytes,
             "l2": options.protocol.l2 != "cold" and options.protocol.l2,
+            INVARIANT: options.invariant,
         }
         self.scope = {name: value for name, value in restrictions.items() if value}
 
@@ -112,8 +119,14 @@ class Recipe:
         changed.options = replace(self.options, trials=trials)
         return changed
 
+    def with_order(self, order: Order) -> "Recipe":
+        changed = copy.copy(self)
+        changed._order = order
+        return changed
+
     def builder(self, gpu: Gpu) -> Builder:
-        return Builder(self.templates, Target(gpu, self.options.max_registers, self.options.max_shared_bytes))
+        limits = self.options.max_registers, self.options.max_shared_bytes
+        return Builder(self.templates, Target(gpu, *limits, self._order))
 
 
 def built_in_space(options: Options) -> list[Grid]:

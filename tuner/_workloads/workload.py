@@ -1,7 +1,7 @@
 """What every importer yields, and the tally that merges it."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -9,7 +9,7 @@ from tuner._core.chains import MAX_CHAIN_CALLS, Chain
 from tuner._core.errors import InputError
 from tuner._core.formats import BF12
 from tuner._core.problem import Problem, make_problem
-from tuner._core.ranges import Range, Task
+from tuner._core.ranges import Range, Task, invariant_ranges
 from tuner._core.support import why_unsupported
 
 MAX_PROBLEMS = 10_000
@@ -164,3 +164,14 @@ class Workload:
         skipped.total += 1
         if len(skipped.places) < _MAX_PLACES:
             skipped.places.append(skip.place)
+
+
+def invariant_demands(demands: Sequence[Demand]) -> list[Demand]:
+    """Merges each layer's demands into one range."""
+    ranges = invariant_ranges(demand.task for demand in demands)
+    merged = {layer: Demand(own.largest, first_m=own.first_m) for layer, own in ranges.items()}
+    for demand in demands:
+        whole = merged[replace(demand.problem, m=0)]
+        whole.groups += demand.groups
+        whole.layers = list(dict.fromkeys([*whole.layers, *demand.layers]))
+    return list(merged.values())

@@ -9,6 +9,7 @@ import os
 import sys
 import weakref
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
@@ -29,22 +30,30 @@ from tuner.runtime._weights import PackedWeight
 _TABLES: dict[str, "Table"] = {}
 
 
-def load(path: str | os.PathLike[str]) -> "Table":
-    """Reads and checks a bundle, or raises `BundleError`. The GPU is not touched until the first product."""
+def load(path: str | os.PathLike[str], *, check_every: int = 0) -> "Table":
+    """Reads and checks a bundle, or raises `BundleError`. The GPU is not touched until the first product.
+
+    With `check_every`, one in that many calls of each shape is checked by checksums, and raises FloatingPointError if
+    a row is off. The bundle must have been exported with `--checksums`.
+    """
+    if operator.index(check_every) < 0:
+        raise ValueError(f"check_every is {check_every}. Give a count of calls, or 0 to check none.")
     folder = Path(path)
     index = Index(load_bundle(folder))
-    identity = hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest()
-    return Table(Dispatcher(index, identity), folder.resolve())
+    if check_every and not any(listing.open().checked for listing in index.listings):
+        raise BundleError(f"{folder} has no checked kernels. Make it with: tune export --format bundle --checksums")
+    identity = hashlib.sha256((folder / MANIFEST).read_bytes() + b"%d" % check_every * bool(check_every)).hexdigest()
+    return Table(Dispatcher(index, identity, check_every), folder.resolve())
 
 
-def _unpickle(identity: str, folder: Path | None) -> "Table":
+def _unpickle(identity: str, folder: Path | None, check_every: int = 0) -> "Table":
     """A table that cannot be loaded again becomes an empty one, so that whatever holds it still runs."""
     if table := _TABLES.get(identity):
         return table
     cause = "A pickled table had not been saved as a bundle."
     try:
         if folder:
-            return load(folder)
+            return load(folder, check_every=check_every)
     except BundleError as error:
         cause = f"A pickled table could not be loaded again. {error}"
     table = Table(Dispatcher(Index([]), ""))
@@ -69,7 +78,7 @@ class Table:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._dispatcher.identity, self._folder)
+        return _unpickle, (self._dispatcher.identity, self._folder, self._dispatcher.check_every)
 
     def matmul(self, a: Any, b: Any, out: Any = None) -> Any:
         """`a[..., K] @ b[K, N]`, or a batch. The layout comes from the strides, and a miss is left to the framework."""
@@ -188,6 +197,32 @@ class Table:
 
         try:
             return from_pretrained(self, source, device, dtype, revision, attn_implementation, fuse)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    def replay(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        rows: Iterable[int] | None = None,
+        a_scale: Any = None,
+        b_scale: Any = None,
+        out_dtype: Any = None,
+        fast_accum: bool = False,
+        tf32: bool | None = None,
+        gpu: str | None = None,
+    ) -> Any:
+        """Works out on the CPU the very bits that `gemm(a, b)` gives on the GPU, for all of `a` or for these `rows`.
+
+        It takes two matrices, of NumPy or PyTorch. `tf32` says how float32 is multiplied, by default as PyTorch is set
+        to. `gpu` is as in `lookup`. Raises ValueError, with its name, for what it cannot model.
+        """
+        from tuner.runtime._replaying import Options, replay
+
+        try:
+            options = Options(rows, a_scale, b_scale, out_dtype, fast_accum, tf32, gpu)
+            return replay(self._dispatcher.index, a, b, options)
         except InputError as error:
             raise ValueError(str(error)) from None
 

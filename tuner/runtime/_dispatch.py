@@ -11,7 +11,7 @@ from typing import Any
 
 from tuner._core.card import Card
 from tuner._core.entry import Entry
-from tuner._core.kernel import dense_symbols
+from tuner._core.kernel import Kernel, dense_symbols
 from tuner._core.plan import STRIDES, Plan, Symbols, evaluate
 from tuner._core.problem import Problem
 from tuner._core.support import why_unsupported
@@ -20,6 +20,7 @@ from tuner._deploy.lookup import Index
 from tuner._gpu import context, cublaslt, device
 from tuner._gpu.driver import DriverError, libcuda
 from tuner._gpu.executor import BoundPlan, LoadedPlan
+from tuner.runtime._checking import SampledPlan
 from tuner.runtime._operands import ALIGNMENT, Matrix
 from tuner.runtime._usage import CUBLASLT, HIT, MISS, Tally
 
@@ -43,7 +44,7 @@ class Route:
     def __init__(
         self,
         primary: Any = None,
-        bound: BoundPlan | cublaslt.BoundMatmul | None = None,
+        bound: BoundPlan | SampledPlan | cublaslt.BoundMatmul | None = None,
         workspace_bytes: int = 0,
         missed: Problem | None = None,
         takes_bias: bool = False,
@@ -55,6 +56,10 @@ class Route:
         if bound:
             self._current, self._primary_address = ctypes.c_void_p(), int(primary)
             self._get_current, self._current_reference = libcuda().cuCtxGetCurrent, ctypes.byref(self._current)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._primary is not None
 
     def enqueue(self, values: Symbols, stream: int) -> None:
         assert self.bound
@@ -94,10 +99,11 @@ class _Routes(threading.local):
 
 
 class Dispatcher:
-    def __init__(self, index: Index, identity: str) -> None:
+    def __init__(self, index: Index, identity: str, check_every: int = 0) -> None:
         """`identity` is the same for two tables, in any process, only if their entries are."""
-        self.index, self.identity = index, identity
+        self.index, self.identity, self.check_every = index, identity, check_every
         self.number = next(_numbers)
+        self.is_invariant = bool(index.invariant_layers) and all(x.is_invariant for x in index.listings)
         self.routes = _Routes()
         self._lock = threading.Lock()
         self._devices: dict[int, _Device] = {}
@@ -128,7 +134,9 @@ class Dispatcher:
         return [(problem, calls) for problem, outcome, calls in self.counts() if problem and outcome == MISS]
 
     def count_fallback(self, route: Route) -> None:
-        """Counts a call that the framework runs."""
+        """Counts a call that the framework runs. A wholly invariant table lets it run none on a GPU."""
+        if self.is_invariant and route.is_on_gpu:
+            raise invariance_error(f"It has no kernel for {route.missed or 'these operands'}.")
         (self.tally(None, "its bias would take a second pass") if route.bound else route.tally).calls += 1
 
     def remember(self, key: Hashable, value: Any, routes: dict[Hashable, Any] | None = None) -> None:
@@ -161,6 +169,7 @@ class Dispatcher:
         operands = {"lda": in_a[1], "ldb": in_b[1], "ldc": in_c[1], "a": a.address, "b": b.address, "c": c.address}
         operands |= extras or {}
         if (entry := self.find(device_index, problem, operands)) is None:
+            self.allow_miss(device_index, problem, operands)
             return self._counted(Route(gpu.primary, missed=problem), problem, MISS)
         return self.route_of(device_index, entry, problem, operands)
 
@@ -171,15 +180,24 @@ class Dispatcher:
         self.warn(warning)
         return found._entry
 
+    def allow_miss(self, device_index: int, problem: Problem, operands: Symbols) -> None:
+        """Raises if the layer is invariant."""
+        layers = self.index.invariant_layers
+        if layers and replace(problem, m=0) in layers and (card := self._device(device_index).card):
+            reason = machine.find_on(self.index, card, problem, operands).lookup.reason
+            raise invariance_error(f"It has no kernel for {problem}. {reason}")
+
     def route_of(self, device_index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
         gpu, is_ours = self._device(device_index), entry.backend == "kernel"
         try:
             with self._lock, context.borrowed(gpu.primary):
                 if is_ours:
-                    route = _kernel_route(gpu, entry, problem, operands)
+                    route = _kernel_route(gpu, entry, problem, operands, self.check_every)
                 else:
                     route = _vendor_route(gpu, device_index, entry, problem, operands)
         except DriverError as error:
+            if entry.is_invariant:
+                raise invariance_error(f"The driver could not load an entry ({error}).") from None
             self.warn(f"The driver could not load an entry ({error}). Run tune verify on the bundle.")
             return self._counted(Route(gpu.primary), problem, _NOT_LOADED)
         return self._counted(route, problem, HIT if is_ours else CUBLASLT)
@@ -213,24 +231,30 @@ class Dispatcher:
         return fused if bare.missed and fused.missed else bare
 
 
+def invariance_error(cause: str) -> ValueError:
+    return ValueError(f"The table is invariant, so it does not fall back to the framework's product. {cause}")
+
+
 def bias_pass_us(problem: Problem, entry: Entry) -> float:
     return _PASS_US + 2 * max(problem.m, entry.problem.m) * problem.n * problem.out_bytes / _PASS_BYTES_PER_US
 
 
-def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:
-    kernel = entry.kernel
-    if (loaded := gpu.plans.get((kernel.cubin, kernel.plan))) is None:
-        loaded = gpu.plans[kernel.cubin, kernel.plan] = LoadedPlan(kernel.cubin, kernel.plan)
+def _kernel_route(gpu: _Device, entry: Entry, problem: Problem, operands: dict[str, int], check_every: int) -> Route:
+    def bind(kernel: Kernel) -> tuple[BoundPlan, int]:
+        if (loaded := gpu.plans.get((kernel.cubin, kernel.plan))) is None:
+            loaded = gpu.plans[kernel.cubin, kernel.plan] = LoadedPlan(kernel.cubin, kernel.plan)
+        return loaded.bind(symbols), evaluate(kernel.plan.workspace_bytes, symbols)
+
     # Any aligned address will do for the workspace until a call brings the real one.
     stand_in = operands["a"] - operands["a"] % ALIGNMENT
     symbols = dense_symbols(problem, entry.card.sm_count) | operands | {"workspace": stand_in}
-    pass_us = bias_pass_us(problem, entry)
-    return Route(
-        gpu.primary,
-        loaded.bind(symbols),
-        evaluate(kernel.plan.workspace_bytes, symbols),
-        takes_bias=entry.forced or entry.vendor is None or entry.time_us + pass_us < entry.vendor.time_us,
-    )
+    is_ahead = entry.vendor is None or entry.time_us + bias_pass_us(problem, entry) < entry.vendor.time_us
+    plain, workspace_bytes = bind(entry.kernel)
+    if not (check_every and entry.checked):
+        return Route(gpu.primary, plain, workspace_bytes, takes_bias=entry.forced or is_ahead)
+    twin, twin_bytes = bind(entry.checked)
+    sampled = SampledPlan(problem, plain, twin, twin_bytes, check_every)
+    return Route(gpu.primary, sampled, max(workspace_bytes, twin_bytes), takes_bias=entry.forced or is_ahead)
 
 
 def _vendor_route(gpu: _Device, index: int, entry: Entry, problem: Problem, operands: dict[str, int]) -> Route:

@@ -11,7 +11,7 @@ from tuner._core.arguments import ARGUMENTS
 from tuner._core.plan import STRIDES, float_bits
 from tuner._core.problem import Problem
 from tuner.runtime._composed import composed, rounded, unrounded
-from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route
+from tuner.runtime._dispatch import DISPATCHERS, Dispatcher, Route, invariance_error
 from tuner.runtime._operands import ALIGNMENT, Matrix, flatten
 from tuner.runtime._request import TABLE_AT, Request, describe, operand_dtype, other_readings, schema
 from tuner.runtime._tensors import (
@@ -33,7 +33,10 @@ def gemm(number: int, request: Request, out: Any) -> Any:
     request = _autocast(request) if out is None else request  # as in PyTorch, where `out` turns it off
     tensors = [x for x in (*request.tensors, out) if x is not None]
     needs_gradient = torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in tensors)
-    if any(is_foreign(x, x) for x in tensors) or (needs_gradient and not torch.compiler.is_compiling()):
+    is_composed = any(is_foreign(x, x) for x in tensors)
+    if (is_composed or needs_gradient) and request.a.is_cuda and DISPATCHERS[number].is_invariant:
+        raise invariance_error("gemm has no kernel for a tensor subclass, or for a call that needs a gradient.")
+    if is_composed or (needs_gradient and not torch.compiler.is_compiling()):
         result = composed(request, describe(request))
     elif needs_gradient:
         result = rounded(torch.ops.gemm_tuner.gemm_unrounded(*request.arguments), request)

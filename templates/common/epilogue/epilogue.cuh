@@ -7,7 +7,11 @@ constexpr Scaling SCALING = Scaling::{{ scaling | upper }};
 constexpr bool ALPHA = {{ alpha }}, BETA = {{ beta }}, BIAS = {{ bias }}, FUSED = {{ fused }};
 constexpr bool GATED = {{ gated }}, BLOCK_SCALED = SCALING == Scaling::BLOCK;
 // Whether two tiles may both make an element. The addend may be C itself, and block scales go by whole tiles.
+//% if checksum
+constexpr bool TILES_MAY_OVERLAP = false;  // a checksum would count it twice
+//% else
 constexpr bool TILES_MAY_OVERLAP = !BETA && !BLOCK_SCALED;
+//% endif
 
 // A gated weight has all its gate rows, then all its up rows. Tiles count them GROUP of each in turn, so that one
 // thread has both. This gives the row of B for a column so counted.

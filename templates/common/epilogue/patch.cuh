@@ -40,6 +40,9 @@ template <bool SWAPPED> struct Patch {
       const int quad = threadIdx.x % 32 / 4, place = threadIdx.x % 4 * 2;
       const int m0 = row(m, patch) + (SWAPPED ? place : quad), n0 = column(n, patch) + (SWAPPED ? quad : place);
       const int m1 = m0 + SWAPPED, n1 = n0 + !SWAPPED;
+//% if checksum
+      add_to_checksums<SWAPPED>(epilogue.extras, c, m0, n0, sums);
+//% endif
       if constexpr (GATED)
         return round(float4{epilogue(c, m0, n0, sums.x, sums.z), epilogue(c, m1, n1, sums.y, sums.w), 0, 0});
       else return round(float4{epilogue(c, m0, n0, sums.x), epilogue(c, m1, n1, sums.y),

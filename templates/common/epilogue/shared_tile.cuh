@@ -14,7 +14,8 @@ template <bool SWAP, int SHARES, int TEAM, int SLABS, int COLUMNS> struct Shared
 
   // The slabs' sums lie end to end, so their patches are counted straight through.
   DEVICE void finish(Epilogue& epilogue, const Output& c, const Accumulator* acc, TileCorner<SWAP> corner) const {
-    cluster_arrive();  // no ring may be overwritten until its block has read it
+    // No ring may be overwritten until its block has read it.
+    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
     cluster_wait();
     sum.template send<Patch<SWAP>>(acc);
     sum.await_partial_sums();

@@ -32,6 +32,9 @@ template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
   // Called by a whole consumer warpgroup.
   DEVICE void release(u32 used_stage) const {
     const u32 empty = barriers + 16 * used_stage + 8, thread = threadIdx.x % (128 / RELEASERS);
+//% if reads_scales
+    __syncwarp();  // each lane has loaded scales of its own
+//% endif
     if (thread >= PEERS) return;
     if constexpr (PEERS == 1) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(empty) : "memory");
     else asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"

@@ -57,6 +57,9 @@ class Staircase:
     def check(self, entrant):
         return 1e-3
 
+    def output_checksum(self, kernel):
+        return b""
+
     def turn(self, entrant, settle_ms, measure_ms):
         return Turn(self._time(entrant))
 

@@ -15,6 +15,7 @@ from tuner._core.kernel import Kernel, Resources, Variant
 from tuner._core.plan import Plan
 from tuner._core.problem import Problem
 from tuner._core.results import Pick
+from tuner._core.summation import Arithmetic, Summation
 
 FORMAT = "gemm-tuner-bundle"
 VERSION = 4
@@ -37,14 +38,7 @@ def checksum(manifest: Mapping[str, Any]) -> str:
 def pack(entries: Sequence[Entry], extra_files: Mapping[str, bytes]) -> dict[str, bytes]:
     """Every file of the bundle, by its path within. No name is made from text in the database."""
     files = dict(extra_files)
-    records = []
-    for entry in entries:
-        stem = f"kernels/{entry.kernel.digest[:16]}"
-        if f"{stem}.cubin" not in files:
-            files[f"{stem}.cubin"] = entry.kernel.cubin
-            files[f"{stem}.cu"] = entry.kernel.source.encode()
-            files[f"{stem}.plan.json"] = json.dumps(entry.kernel.plan.to_json()).encode()
-        records.append(_record(entry, stem))
+    records = [_record(entry, files) for entry in entries]
     digests = {name: sha256(data) for name, data in sorted(files.items())}
     manifest = {"format": FORMAT, "version": VERSION, "entries": records, "files": digests}
     files[MANIFEST] = json.dumps(manifest | {"checksum": checksum(manifest)}, indent=1).encode()
@@ -61,7 +55,24 @@ def unpack(manifest: Mapping[str, Any], read: Callable[[str], bytes]) -> list[Li
     return [_listing(record, code) for record in manifest["entries"]]
 
 
-def _record(entry: Entry, stem: str) -> dict[str, Any]:
+def _add_code(kernel: Kernel, files: dict[str, bytes]) -> dict[str, Any]:
+    """Returns what a record says of it."""
+    stem = f"kernels/{kernel.digest[:16]}"
+    if f"{stem}.cubin" not in files:
+        files[f"{stem}.cubin"] = kernel.cubin
+        files[f"{stem}.cu"] = kernel.source.encode()
+        files[f"{stem}.plan.json"] = json.dumps(kernel.plan.to_json()).encode()
+    return {
+        "template_hash": kernel.variant.template_hash,
+        "nvrtc_version": kernel.nvrtc_version,
+        "options": kernel.options,
+        "cubin": f"{stem}.cubin",
+        "source": f"{stem}.cu",
+        "plan": f"{stem}.plan.json",
+    }
+
+
+def _record(entry: Entry, files: dict[str, bytes]) -> dict[str, Any]:
     kernel, vendor = entry.kernel, entry.vendor
     return {
         "gpu": entry.card.name,
@@ -73,18 +84,17 @@ def _record(entry: Entry, stem: str) -> dict[str, Any]:
         "l2": entry.l2,
         "interleaved": entry.interleaved,
         "interval": entry.span,
+        "invariant": entry.is_invariant,
+        "arithmetic": entry.arithmetic and asdict(entry.arithmetic),
         "kernel": {
             "family": kernel.variant.family,
             "config": kernel.variant.config,
             "time_us": entry.time_us,
             **asdict(kernel.resources),
-            "template_hash": kernel.variant.template_hash,
-            "nvrtc_version": kernel.nvrtc_version,
-            "options": kernel.options,
-            "cubin": f"{stem}.cubin",
-            "source": f"{stem}.cu",
-            "plan": f"{stem}.plan.json",
+            **_add_code(kernel, files),
+            "summation": kernel.summation and asdict(kernel.summation),
         },
+        "checked": entry.checked and _add_code(entry.checked, files),
         "cublaslt": vendor
         and {
             "time_us": vendor.time_us,
@@ -102,23 +112,31 @@ def _listing(record: Mapping[str, Any], code: Callable[..., tuple[str, bytes, Pl
     card, problem = Card(record["gpu"], record["sm_count"]), Problem(*_PROBLEM_FIELDS(record))
     arch, backend, l2, forced, ours, theirs = _ENTRY_FIELDS(record)
     span = (int(record["interval"][0]), int(record["interval"][1])) if record.get("interval") else None
-    interleaved = record.get("interleaved", False)
+    interleaved, is_invariant = record.get("interleaved", False), bool(record.get("invariant"))
 
-    def open_entry() -> Entry:
-        source, cubin, plan = code(ours["source"], ours["cubin"], ours["plan"])
-        kernel = Kernel(
-            variant=Variant(ours["family"], tuple(ours["config"].items()), ours["template_hash"]),
+    def kernel(own: Mapping[str, Any]) -> Kernel:
+        source, cubin, plan = code(own["source"], own["cubin"], own["plan"])
+        return Kernel(
+            variant=Variant(ours["family"], tuple(ours["config"].items()), own["template_hash"]),
             resources=Resources(ours["registers"], ours["shared_bytes"], ours["spill_bytes"]),
-            nvrtc_version=ours["nvrtc_version"],
+            nvrtc_version=own["nvrtc_version"],
             source=source,
-            options=tuple(ours["options"]),
+            options=tuple(own["options"]),
             cubin=cubin,
             plan=plan,
+            summation=Summation(**ours["summation"]) if ours.get("summation") else None,
         )
-        vendor = theirs and _vendor(theirs)
-        return Entry(card, arch, problem, backend, kernel, ours["time_us"], vendor, l2, forced, span, interleaved)
 
-    return Listing(card, problem, open_entry, span)
+    def open_entry() -> Entry:
+        return Entry(
+            *(card, arch, problem, backend, kernel(ours), ours["time_us"], theirs and _vendor(theirs)),
+            *(l2, forced, span, interleaved),
+            arithmetic=Arithmetic(**record["arithmetic"]) if record.get("arithmetic") else None,
+            is_invariant=is_invariant,
+            checked=kernel(record["checked"]) if record.get("checked") else None,
+        )
+
+    return Listing(card, problem, open_entry, span, is_invariant)
 
 
 def _vendor(record: Mapping[str, Any]) -> Vendor:

@@ -138,7 +138,8 @@ static inline gt__claim gt__claim_of(const gt__entry* e, int64_t m) {
   claim.first_m = e->first_m;
   if (e->first_m ? e->first_m <= m && m <= e->last_m : m == e->m) return claim;
   claim.minus_m = -e->m, claim.cost = (double)(e->m > m ? e->m - m : m - e->m);
-  if (e->weights) claim.standing = GT__SAFE, claim.cost = gt__predict_us(e, m);
+  if (e->invariant) claim.standing = GT__TOO_FAR;
+  else if (e->weights) claim.standing = GT__SAFE, claim.cost = gt__predict_us(e, m);
   else if (m > GT_MAX_M_RATIO * e->m || e->m > GT_MAX_M_RATIO * m) claim.standing = GT__TOO_FAR;
   else claim.standing = e->kernel < 0 || (e->first_safe_m <= m && m <= e->last_safe_m) ? GT__SAFE : GT__UNSAFE;
   return claim;

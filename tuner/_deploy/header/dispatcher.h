@@ -104,6 +104,7 @@ typedef struct {
   int64_t m, n, k;
   int64_t first_m, last_m;           /* of a range's interval, or 0 for a point */
   int64_t first_safe_m, last_safe_m; /* where its kernel should win without having been raced */
+  int invariant;                     /* it serves no M outside its interval */
   int64_t tile_rows, tiles_in_row, tiles_at_once;
   double time_us;
   int /* KEY */;

@@ -75,7 +75,7 @@ class _Tables:
             "entry",
             self._once("card", card, _string(card[0]), card[1]),
             *_numbers(problem.m, problem.n, problem.k),
-            *_numbers(*entry.span or (0, 0), *reach(entry), *entry.tiling),
+            *_numbers(*entry.span or (0, 0), *reach(entry), entry.is_invariant, *entry.tiling),
             repr(float(entry.time_us)),
             *key_of(problem),
             -1 if vendor else self._kernel(entry.kernel),

@@ -1,9 +1,8 @@
 """Whether two stored kernels can be expected to give the same bits for the same row of A and column of B."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
-from tuner._core.hardware import Gpu, ceil_div
+from tuner._core.hardware import Gpu
 from tuner._core.problem import Problem
 from tuner._core.summation import Arithmetic, Summation
 
@@ -38,9 +37,9 @@ def _verdict(own: Summed, other: Summed) -> tuple[bool | None, str]:
         return False, f"it uses {theirs.instruction}"
     if ours.accumulation != theirs.accumulation:
         return False, f"its sum is {theirs.accumulation}"
-    if "schedule" in (ours.k_split, theirs.k_split):
+    if not ((our_order := ours.order(own.problem.k)) and (their_order := theirs.order(own.problem.k))):
         return False, "one cuts K by its count of tiles"
-    if _cuts(ours, own.problem.k) != _cuts(theirs, other.problem.k):
+    if our_order.cuts != their_order.cuts or ("turns" in (ours.k_split, theirs.k_split) and our_order != their_order):
         return False, "it splits K differently"
     if own.gpu.arch == other.gpu.arch or ours.instruction.startswith("fma"):
         return True, "it sums in the same way"
@@ -48,12 +47,3 @@ def _verdict(own: Summed, other: Summed) -> tuple[bool | None, str]:
         return None, "run tune numerics on both cards"
     alike = own.arithmetic == other.arithmetic
     return alike, f"that card's instruction adds {'alike' if alike else 'differently'}"
-
-
-def _cuts(summation: Summation, k: int) -> Hashable:
-    """Equal where the partial sums cover the same parts of K."""
-    parts, depth = summation.k_parts, summation.k_slice
-    if summation.k_split == "turns":
-        return parts, depth
-    starts = {ceil_div(k, depth) * share // parts * depth for share in range(1, parts)}
-    return frozenset(starts - {0})

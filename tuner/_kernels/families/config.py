@@ -11,7 +11,7 @@ from tuner._core.hardware import MAX_REGISTERS, TENSOR_CORE_CAPABILITY, Gpu, reg
 from tuner._core.kernel import Knob
 from tuner._core.plan import Plan
 from tuner._core.problem import Problem
-from tuner._core.summation import Summation, instruction_name
+from tuner._core.summation import Order, Summation, instruction_name
 from tuner._kernels.families.constants import problem_constants
 from tuner._kernels.families.cost import Work
 from tuner._kernels.families.starting import STARTING_KNOBS, started
@@ -33,6 +33,7 @@ class Reason(StrEnum):
     ESTIMATED_REGISTERS = "estimated_registers"
     WORKSPACE = "workspace"
     WAVE_EFFICIENCY = "wave_efficiency"
+    ORDER = "order"
     DUPLICATE = "duplicate"
     FAILED_BEFORE = "failed_before"
     # From the compiler's report
@@ -122,6 +123,10 @@ class Config(ABC):
 
     @abstractmethod
     def summation(self, problem: Problem) -> Summation: ...
+
+    def order(self, problem: Problem) -> Order | None:
+        """Returns None unless it takes any M, and every config with this order gives a row the same bits."""
+        return self.summation(problem).order(problem.k)
 
     def is_cramped(self, problem: Problem, gpu: Gpu) -> bool:
         """Whether it will probably spill, though its footprint fits. A search leaves such configs until late."""

@@ -4,6 +4,7 @@ The sizes are not among them: compiling N and K in gains nothing, and without th
 """
 
 from tuner._core.activations import ACTIVATIONS
+from tuner._core.checksums import CHECKSUM, REPORT_BYTES
 from tuner._core.formats import DTYPES, WEIGHTS
 from tuner._core.kernel import Knob
 from tuner._core.packing import BF16_SHORTFALL, HEADER_BYTES, USUAL_POSITIONS
@@ -16,7 +17,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
     types = {"in_type": problem.dtype, "out_type": problem.out_dtype, "side_type": problem.side_dtype}
     types["sum_type"] = "int32" if (problem.dtype, problem.is_packed) == ("int8", False) else "fp32"
     flags = {
-        **{term: term in problem.terms for term in ("alpha", "beta", "bias")},
+        **{term: term in problem.terms for term in ("alpha", "beta", "bias", CHECKSUM)},
         "fused": problem.is_fused,
         "takes_extras": problem.takes_extras,
         "is_bf12": problem.is_bf12,
@@ -40,6 +41,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "activation": problem.activation or "none",
         "activation_function": ACTIVATIONS[problem.activation].function if problem.activation else "identity",
         "experts": problem.experts,
+        "report_bytes": REPORT_BYTES,
         # What only some configs of `wgmma` change.
         **{"tail_columns": 0, "reads_scales": 0, "cluster_shares": 1},
         "norm_threads": normalising.THREADS * problem.has_prologue,

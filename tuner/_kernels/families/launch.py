@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from tuner._core.arguments import ARGUMENTS, EXTRAS
+from tuner._core.checksums import CHECKSUM
 from tuner._core.hardware import Gpu
 from tuner._core.packing import SIDE_ROWS
 from tuner._core.plan import STRIDES, Expr, Plan, Precondition, Scalar, Step, TensorMap
@@ -71,6 +72,8 @@ def extra_arguments(problem: Problem, strides: Iterable[Expr] = STRIDES) -> list
         used["b_scale"] = row_factors(problem)
     if problem.is_bf12:
         used["b_scale"] = side_table(problem)[0]
+    if CHECKSUM in problem.terms:  # only an fp8 output has another use for it
+        used["amax"] = "amax"
     return [
         *(Scalar("pointer" if ARGUMENTS[name].is_address else "i32", used.get(name, 0)) for name in EXTRAS),
         Scalar("i32", "batch"),

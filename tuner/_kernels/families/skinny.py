@@ -8,7 +8,7 @@ from tuner._core.hardware import Gpu, ceil_div
 from tuner._core.kernel import Knob
 from tuner._core.plan import Plan, Scalar, TensorMap
 from tuner._core.problem import Problem
-from tuner._core.summation import Summation
+from tuner._core.summation import Order, Summation
 from tuner._kernels.families import hopper, normalising, packed
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work
@@ -175,6 +175,10 @@ class Skinny(Config):
     def summation(self, problem: Problem) -> Summation:
         whole = tensor_core_sum("wgmma", problem, self.bk)
         return replace(whole, k_split="shares", k_parts=self._shares, k_slice=self.bk) if self._shares > 1 else whole
+
+    def order(self, problem: Problem) -> Order | None:
+        """A norm inside the kernel rounds elsewhere, and adds its squares by the tile's shape."""
+        return None if self._norm_turns(problem) else super().order(problem)
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         tiles = hopper.tile_constants(*self._tiles(problem), self.bk, 1, self._result[1])

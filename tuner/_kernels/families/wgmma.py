@@ -11,7 +11,7 @@ from tuner._core.hardware import Gpu, ceil_div, register_allowance
 from tuner._core.kernel import Knob
 from tuner._core.plan import Expr, Plan, Precondition, Scalar
 from tuner._core.problem import Problem
-from tuner._core.summation import Summation
+from tuner._core.summation import Order, Summation
 from tuner._kernels.families import hopper, packed
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
@@ -324,6 +324,9 @@ class Wgmma(Config):
         if self.cluster_k > 1:
             return replace(whole, k_split="shares", k_parts=self.cluster_k, k_slice=self.bk)
         return whole if self.split_k == "none" else replace(whole, k_split="schedule", k_slice=self.bk)
+
+    def order(self, problem: Problem) -> Order | None:
+        return None if self.staged_scales else super().order(problem)
 
     def derived_constants(self, problem: Problem) -> dict[str, Knob]:
         (a, b), staging, budgets = self._tiles(problem), self._staging(problem), self._budgets(problem)

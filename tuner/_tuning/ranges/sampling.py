@@ -77,13 +77,15 @@ class Sampling:
             field: list[Entrant] = [*kernels, *picks]
             protocol = self._protocol(problem)
             placings = race(
-                self._bench, field, protocol, self._rng, self._on_fault, lambda _: self._tick(), order_is_known
+                self._bench, field, protocol, self._rng, self.on_fault, lambda _: self._tick(), order_is_known
             )
             standings, baseline = judge(placings)
             if standings:
                 self._journal.finish(standings, baseline)
                 theirs_us = baseline.timing.time_us if baseline else None
-                is_optional = bool(baseline and baseline.pick.serves_any_m(problem))
+                is_optional = (
+                    bool(baseline and baseline.pick.serves_any_m(problem)) and not self._recipe.options.invariant
+                )
                 for kernel, timing, *_, margin in standings:
                     figures = timing.time_us, theirs_us, margin
                     self._samples.append(Sample(problem.m, kernel.variant, kernel.digest, *figures, is_optional))
@@ -128,12 +130,12 @@ class Sampling:
         try:
             time_us = self._bench.screen(kernel, best_us).time_us
         except Fault as fault:
-            self._on_fault(kernel, fault)
+            self.on_fault(kernel, fault)
             return {}
         self._pool.observe(kernel, problem, time_us)
         return {kernel.digest: time_us}
 
-    def _on_fault(self, entrant: Entrant, fault: Fault) -> None:
+    def on_fault(self, entrant: Entrant, fault: Fault) -> None:
         if isinstance(entrant, Kernel):
             self._journal.disqualify(entrant.digest, failed_trial(entrant, fault))
             self._pool.ban([entrant.variant])

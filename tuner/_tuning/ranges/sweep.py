@@ -3,10 +3,12 @@
 import contextlib
 import math
 import time
+from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from tuner._core.kernel import Kernel, Variant
 from tuner._core.problem import Problem
+from tuner._core.ranges import Choice
 from tuner._kernels.builder import compile_threads
 from tuner._kernels.pruning import can_run
 from tuner._measure.bench import Bench
@@ -16,6 +18,7 @@ from tuner._tuning.pipeline import nothing_survived
 from tuner._tuning.progress import Listener, Phase, Progress
 from tuner._tuning.ranges import ladder
 from tuner._tuning.ranges.cover import cover
+from tuner._tuning.ranges.invariance import choose_order, dissenters
 from tuner._tuning.ranges.pool import Pool
 from tuner._tuning.ranges.prior import RangePrior
 from tuner._tuning.ranges.probing import Probe, next_probe
@@ -35,6 +38,9 @@ class Sweep:
     def __init__(
         self, prior: RangePrior, recipe: Recipe, bench: Bench, journal: RangeJournal, listener: Listener
     ) -> None:
+        if recipe.options.invariant:
+            with compile_threads() as threads:
+                recipe = recipe.with_order(choose_order(prior, recipe, bench, threads))
         self._prior, self._range, self._recipe = prior, prior.range, recipe
         self._bench, self._journal, self._listener = bench, journal, listener
         self._builder = recipe.builder(prior.gpu)
@@ -61,8 +67,19 @@ class Sweep:
         if not sampling.has_begun:  # an interruption left nothing to do but this
             sampling.prepare(self._range.at(ladder.ends(self._range)[0]))
         choices = cover(self._range, sampling.landscape)
+        while options.invariant and self._drop_dissenters(choices):
+            self._probe_until(0)
+            choices = cover(self._range, sampling.landscape)
         digests = dict.fromkeys(choice.sample.digest for choice in choices)
         self._journal.finish_range(choices, [self._pool.kernels[digest] for digest in digests])
+
+    def _drop_dissenters(self, choices: Sequence[Choice]) -> bool:
+        ms = {self._pool.kernels[choice.sample.digest]: choice.sample.m for choice in choices}
+        faults = dissenters(self._prior, ms, self._recipe, self._bench, max(x.sample.time_us for x in choices))
+        for kernel, fault in faults.items():
+            self._sampling.begin(self._range.at(ms[kernel]))
+            self._sampling.on_fault(kernel, fault)
+        return bool(faults)
 
     def _take_up_earlier_work(self, threads: Executor) -> None:
         """Builds again, mostly from the cache, the kernels of an interrupted run and of other layers' ranges."""

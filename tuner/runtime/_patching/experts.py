@@ -52,15 +52,16 @@ def served(forward: Callable[..., Any], dispatcher: Dispatcher, host_us: float) 
         if layer is None or (gpu := serving.gpu_of(arguments[0].device)) is None:
             return forward(self, *arguments, **keywords)
         (x, choices, weights), is_eager, outcome = arguments, not torch.compiler.is_compiling(), MISS
-        for last_m, gate, time_us, *_ in _constant_spans(number, gpu, is_eager, *layer):
+        for last_m, gate, time_us, is_forced in _constant_spans(number, gpu, is_eager, *layer):
             if choices.numel() > last_m:
                 continue
-            if time_us and (not is_eager or time_us >= least_us or serving.is_capturing()):
+            if time_us and (not is_eager or time_us >= least_us or is_forced or serving.is_capturing()):
                 return run_module(self, x, choices, weights, gate, _product_of(number), layer[0])
             outcome = MISS if time_us is None else serving.TOO_SMALL if time_us else _SLOW
             break
         if is_eager:
             for problem in problems_of(*layer)[::2]:
+                dispatcher.allow_miss(gpu, _at(problem, choices.numel()), {})
                 dispatcher.tally(_at(problem, choices.numel()), outcome).calls += 1
         return forward(self, *arguments, **keywords)
 
@@ -84,5 +85,5 @@ def _constant_spans(number: int, gpu: int, is_eager: bool, *layer: Any) -> tuple
     """A graph is guarded by the ends of its span, so there neighbours that are treated alike become one."""
     if is_eager:
         return spans_of(number, gpu, *layer)
-    runs = itertools.groupby(spans_of(number, gpu, *layer), lambda span: (span.gate, bool(span.time_us)))
+    runs = itertools.groupby(spans_of(number, gpu, *layer), lambda span: (span.gate, bool(span.time_us), False))
     return tuple((max(span.last_m for span in run), *treatment) for treatment, run in runs)

@@ -46,6 +46,7 @@ def judge(dispatcher: Dispatcher, device: Any, product: Product | str, *, may_ad
         return (
             Verdict(HIT, product, entry, _gain_us(entry)) if entry.backend == "kernel" else Verdict(CUBLASLT, product)
         )
+    dispatcher.allow_miss(gpu, *product)
     problem = product.problem
     if problem.epilogue != "none" and problem.dtype != "fp16" and may_add_bias:
         bare = judge(

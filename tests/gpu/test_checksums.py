@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.entries import make_bundle
+from tests.support import RARE_OPTIONS, build_all, edited_templates, sample_configs, tune, tune_json
+from tuner._core.card import Card
+from tuner._core.entry import Entry
+from tuner._core.problem import make_problem
+from tuner._core.results import Protocol
+from tuner._kernels.compiler.templates import Templates
+from tuner._kernels.families import FAMILIES, Mma
+from tuner._tuning.soak import soak, with_checked_kernels
+from tuner.runtime import load
+
+pytestmark = pytest.mark.gpu
+
+TAKING = "      add_to_checksums<SWAPPED>("
+ROW, COLUMN = 40, 16
+PROBLEM, CONFIG = make_problem((256, 4096, 4096)), Mma(64, 64)
+
+
+def entries_of(problem, configs, gpu):
+    kernels = build_all(configs, problem, gpu)
+    return [Entry(Card.of(gpu), gpu.arch, problem, "kernel", x, 50, None, "cold", forced=True) for x in kernels]
+
+
+def planted(folder, change):
+    """Changes `sums.x`, which is the accumulator of C[ROW, COLUMN]."""
+    text = f"      if (m0 == {ROW} && n0 == {COLUMN}) {change};\n{TAKING}"
+    return Templates(edited_templates(folder, TAKING, text, "common/epilogue/patch.cuh"))
+
+
+def flipping(bit):
+    return f"sums.x = __uint_as_float(__float_as_uint(sums.x) ^ 1u << {bit})"
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [
+        ((200, 264, 1032), {}),
+        ((21, 80, 520), {"dtype": "fp16", "epilogue": "bias+gated_silu"}),
+        ((67, 35, 151), {"layout": "tn", "out_dtype": "fp32"}),
+    ],
+    ids=str,
+)
+def test_every_family_gives_its_own_bits_and_no_alarm(gpu, bench, shape, kind):
+    problem = make_problem(shape, **kind)
+    configs = [x for family in FAMILIES for x in sample_configs(family, problem, gpu, 3)]
+    for option in ("tail", "cluster_k") if not kind else ():
+        configs += sample_configs("wgmma", problem, gpu, 1, **RARE_OPTIONS[option])
+    entries, skipped = with_checked_kernels(entries_of(problem, configs, gpu), Templates())
+    bench.prepare(problem, Protocol(max_operand_sets=1), 20)
+    assert [
+        x.kernel.variant for x in entries if bench.output_checksum(x.kernel) != bench.output_checksum(x.checked)
+    ] == []
+    found = [*skipped, *soak(entries, 0.01, 0, Templates())]
+    assert [(x.entry.kernel.variant, x.reason) for x in found if x.status != "ok"] == []
+
+
+@pytest.mark.parametrize("bit", [31, 30, 23, 22, 20])
+def test_a_flipped_bit_in_one_accumulator_is_reported_with_its_row(gpu, tmp_path, bit):
+    (found,) = soak(entries_of(PROBLEM, [CONFIG], gpu), 0.1, 0, planted(tmp_path, flipping(bit)))
+    assert (found.status, {row for row, _ in found.alarms.rows}) == ("wrong", {ROW})
+    assert found.alarms.total > 0.6 * found.calls  # a flip in a sum that is near zero changes too little
+
+
+@pytest.mark.parametrize(("error", "share"), [(2.5, 1), (0.4, 0)])
+def test_the_smallest_error_that_is_detected(gpu, tmp_path, error, share):
+    """The sums deviate by 64."""
+    (found,) = soak(entries_of(PROBLEM, [CONFIG], gpu), 0.1, 0, planted(tmp_path, f"sums.x += {error}f"))
+    assert found.alarms.total == share * found.calls
+
+
+def test_the_command_and_the_runtime_raise_the_alarm_only_for_a_faulty_kernel(gpu, tmp_path):
+    torch = pytest.importorskip("torch")
+    (sound,), _ = with_checked_kernels(entries_of(PROBLEM, [CONFIG], gpu), Templates())
+    (faulty,), _ = with_checked_kernels([replace(sound, checked=None)], planted(tmp_path / "t", "sums.x += 9"))
+    good, bad = (make_bundle(tmp_path / name, [entry]) for name, entry in (("good", sound), ("bad", faulty)))
+    (record,) = tune_json("verify", good, "--soak", "200ms")
+    assert (record["status"], record["alarms"], record["calls"] > 1) == ("ok", 0, True)
+    done = tune("verify", bad, "--soak", "200ms")
+    assert (done.returncode, f"in row {ROW}." in done.stdout) == (1, True)
+
+    a, b = (torch.randn(rows, PROBLEM.k, device="cuda").bfloat16() for rows in (PROBLEM.m, PROBLEM.n))
+    table, expected = load(good, check_every=2), load(good).linear(a, b)
+    assert all(torch.equal(table.linear(a, b), expected) for _ in range(3))
+    for odd in (
+        a.abs(),
+        a * 1e-20,
+        a * 1e15,
+        a.where(a < 4, torch.nan),
+        a * (torch.rand_like(a[0]) ** -2).clamp(max=1e4),
+    ):
+        for _ in range(2):
+            table.linear(odd, b.abs())
+    table = load(bad, check_every=3)
+    with pytest.raises(FloatingPointError, match=f"in row {ROW}"):
+        table.linear(a, b)
+    assert torch.equal(table.linear(a, b), expected)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        for _ in range(3):
+            table.linear(a, b)

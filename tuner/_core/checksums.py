@@ -1,0 +1,43 @@
+"""Which products can be checked by checksums, and how a checked kernel reports the rows that are off."""
+
+import struct
+from typing import NamedTuple
+
+from tuner._core.problem import Problem
+
+# The term of the epilogue. It is no part of a stored problem: a winner is built again with it.
+CHECKSUM = "checksum"
+# The report ends the workspace. A call only adds to it, so its owner clears it first.
+REPORT_BYTES = 256
+_ALARM = struct.Struct("If")
+_SHOWN_ROWS = 8
+
+
+class Alarms(NamedTuple):
+    """`rows` has the first few, each with how many times its allowance it was off by."""
+
+    total: int
+    rows: list[tuple[int, float]]
+
+    @staticmethod
+    def of(report: bytes) -> "Alarms":
+        (total, _), *rows = _ALARM.iter_unpack(report)
+        return Alarms(total, rows[:total])
+
+    def __str__(self) -> str:
+        rows = sorted({row for row, _ in self.rows})
+        listed = ", ".join(map(str, rows[:_SHOWN_ROWS])) + " and others" * (len(rows) > _SHOWN_ROWS)
+        count = f"{self.total:,} checksums were" if self.total > 1 else "1 checksum was"
+        return f"{count} off, in row{'s' * (len(rows) > 1)} {listed}"
+
+
+def why_uncheckable(problem: Problem) -> str | None:
+    faults = {
+        f"{problem.dtype} operands": problem.element_bytes != 2,
+        f"{problem.weights} weights": problem.is_packed,
+        "experts": problem.experts,
+        "a batch": problem.batch > 1,
+        "a prologue": problem.has_prologue,
+        "an fp8 output": problem.out_bytes == 1,
+    }
+    return next((f"Checksums do not cover {name}." for name, applies in faults.items() if applies), None)
