@@ -64,6 +64,13 @@ def test_what_cannot_be_modelled_is_refused_by_name(table_of, changes, call, cau
         table.replay(np.ones((16, 512), np.float16), np.ones((256, 512), np.float16).T, **call)
 
 
+@pytest.mark.parametrize("rows", [3, [True, False], np.ones(16, bool), [0.0], [[1]]], ids=str)
+def test_rows_that_are_not_a_list_of_numbers_are_refused(table_of, rows):
+    table = table_of(make_problem((16, 256, 512), "fp16"))
+    with pytest.raises(TypeError, match="row numbers"):
+        table.replay(np.ones((16, 512), np.float16), np.ones((256, 512), np.float16).T, rows=rows)
+
+
 def test_a_bundle_of_the_shipped_results_can_be_replayed(tmp_path):
     torch = pytest.importorskip("torch")
     asked = "--shipped", "--gpu", "H200", "--shape", "16x256x7168", "--out", tmp_path / "bundle"

@@ -114,6 +114,7 @@ def workload(
     from tuner._cli import workload_views
     from tuner._workloads.huggingface import Deployment
     from tuner._workloads.importer import read_workload
+    from tuner._workloads.workload import invariant_demands
 
     one_device = click.get_current_context().get_parameter_source("device") is not ParameterSource.DEFAULT
     if one_device + (devices is not None) + (scheduler is not None) > 1:
@@ -137,16 +138,15 @@ def workload(
     found = read_workload(file, deployment, dtype=dtype, bucket=bucket, lossless=lossless)
     if lossless and not any(demand.problem.is_bf12 for demand in found.demands):
         raise InputError("No layer is dense bf16 with a K that 32 divides. Leave out --lossless, or add --dtype bf16.")
+    demands = invariant_demands(found.demands) if options["invariant"] else found.demands
     if list_only:
-        workload_views.print_list(found, as_json)
+        workload_views.print_list(found, demands, as_json)
         return
     from tuner._tuning.campaign.campaign import PLACES, Job
-    from tuner._workloads.workload import invariant_demands
 
     workload_views.print_caveats(found)
     _require_something_to_tune(found)
     recipe = make_recipe(places=PLACES, **options)
-    demands = invariant_demands(found.demands) if recipe.options.invariant else found.demands
     job = Job(demands, database, recipe, deadline, retune, workload_views.print_settled, found.chains)
     rows = _tune_here(job, device) if devices is None and scheduler is None else _tune_shared(job, devices, scheduler)
     workload_views.print_rows(rows, database, as_json)

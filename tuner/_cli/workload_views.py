@@ -24,12 +24,12 @@ def print_caveats(workload: Workload) -> None:
         print_text(f"Note: {note}", stderr=True)
 
 
-def print_list(workload: Workload, as_json: bool) -> None:
-    reasons = [(demand, why_unsupported(demand.problem)) for demand in workload.demands]
+def print_list(workload: Workload, demands: Sequence[Demand], as_json: bool) -> None:
+    reasons = [(demand, why_unsupported(demand.problem)) for demand in demands]
     if as_json:
         print_json([_record(demand, "unsupported" if reason else "ok", reason) for demand, reason in reasons])
     else:
-        calls = sum(demand.calls for demand in workload.demands)
+        calls = sum(demand.calls for demand in demands)
         print_text(f"Problems: {len(reasons):,}. Calls: {calls:,}. Read as {workload.source}.")
         rows = [[str(d.task), f"{d.calls:,}", " ".join(d.layers), "no kernel" * bool(why)] for d, why in reasons]
         print_table(("shape", "calls", "layers" * any(row[2] for row in rows), ""), rows)

@@ -35,7 +35,7 @@ from tuner._tuning.pipeline import CONDEMNING_ERRORS
 from tuner._tuning.prior import PriorResults, read_prior_results
 from tuner._tuning.progress import Listener, Progress
 from tuner._tuning.ranges.prior import read_range_prior
-from tuner._tuning.ranges.sweep import Sweep
+from tuner._tuning.ranges.sweep import sweep_range
 from tuner._tuning.search import prepare
 
 
@@ -124,7 +124,7 @@ class Tuner:
                 read_range_prior(db, self.gpu, tuned, self._recipe, nvrtc.version()),
                 StoredRangeJournal(db),
             )
-            Sweep(prior, self._recipe, self._bench, journal, self._listener).run(budget_s)
+            sweep_range(prior, self._recipe, self._bench, journal, self._listener, budget_s)
         assert journal.range_result
         return journal.range_result
 

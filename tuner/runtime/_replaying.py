@@ -1,6 +1,5 @@
 """`Table.replay`: from NumPy arrays or PyTorch tensors to the bits of their product, and back."""
 
-import operator
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,7 +15,7 @@ from tuner._deploy.lookup import Index
 from tuner._deploy.machine import find_here
 from tuner._replay.floats import Bits, bits_type
 from tuner._replay.product import Replay, why_unmodelled
-from tuner.runtime._operands import ALIGNMENT, Matrix, product_shape
+from tuner.runtime._operands import ALIGNMENT, Matrix
 from tuner.runtime._weights import PackedWeight
 
 # As PyTorch names them. NumPy has the same names, once ml_dtypes is imported.
@@ -59,11 +58,14 @@ def _problem(a: Any, b: Any, options: Options) -> tuple[Problem, dict[str, int]]
     if isinstance(b, PackedWeight):
         raise InputError("replay cannot model a packed weight.")
     kinds = np.ndarray, *([sys.modules["torch"].Tensor] if "torch" in sys.modules else [])
-    if not (isinstance(a, kinds) and isinstance(b, kinds)):
-        raise TypeError(f"a is a {type(a).__name__} and b a {type(b).__name__}. Give NumPy arrays or PyTorch tensors.")
+    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in kinds):
+        raise TypeError(f"a is a {type(a).__name__} and b a {type(b).__name__}. Give two of NumPy or of PyTorch.")
     if a.ndim != 2 or b.ndim != 2:
         raise InputError(f"replay cannot model a batch: a is {list(a.shape)} and b {list(b.shape)}. Give two matrices.")
-    product_shape(a, b, b_is_weight=False)
+    if a.dtype != b.dtype:
+        raise TypeError(f"a is {a.dtype} and b is {b.dtype}. Give them one dtype.")
+    if a.shape[1] != b.shape[0]:
+        raise InputError(f"a is {list(a.shape)} and b is {list(b.shape)}. They must be [M, K] and [K, N].")
     left, right = _matrix(a), _matrix(b)
     if not ((in_a := left.storage("n")) and (in_b := right.storage("t"))):
         raise InputError("No kernel takes these strides. Make the rows or the columns of each operand contiguous.")
@@ -101,7 +103,12 @@ def _is_tf32(a: Any, given: bool | None) -> bool:
 
 
 def _rows(given: Iterable[int], m: int) -> list[int]:
-    rows = [operator.index(row) for row in given]
+    listed = np.asarray(
+        given.tolist() if hasattr(given, "tolist") else list(given) if isinstance(given, Iterable) else 0
+    )
+    if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
+        raise TypeError("rows must be a list of row numbers, such as [0, 7]. It takes no mask.")
+    rows: list[int] = listed.tolist()
     if outside := [row for row in rows if not -m <= row < m]:
         raise InputError(f"rows has {outside[0]}, and a has {m} rows.")
     return [row % m for row in rows]

@@ -108,3 +108,9 @@ def test_options_that_cannot_be_invariant_are_refused():
     for options in (["gemm", "--shape", "8x8x8", "--kernel", "k.toml"], ["workload", "config.json", "--fuse"]):
         done = tune(*options, "--invariant")
         assert (done.returncode, "--invariant" in done.stderr) == (2, True)
+
+
+def test_a_workload_becomes_one_range_for_each_layer(tmp_path):
+    (path := tmp_path / "shapes.csv").write_text("m,n,k,count\n4,64,64,2\n16,64,64,3\n8..32,128,64,1\n")
+    found = tune_json("workload", path, "--invariant", "--list")
+    assert [(x["first_m"], x["last_m"], x["n"], x["count"]) for x in found] == [(1, 16, 64, 5), (8, 32, 128, 1)]

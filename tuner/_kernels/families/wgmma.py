@@ -2,10 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import ClassVar
 
-from tuner._core.activations import ACTIVATIONS
 from tuner._core.formats import SCALE_BLOCK
 from tuner._core.hardware import Gpu, ceil_div, register_allowance
 from tuner._core.kernel import Knob
@@ -16,6 +14,7 @@ from tuner._kernels.families import hopper, packed
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
 from tuner._kernels.families.dequantising import Dequantising
+from tuner._kernels.families.finishing import epilogue_cycles, finishing_registers
 from tuner._kernels.families.launch import (
     CHUNK_BYTES,
     MAX_COUNT,
@@ -46,7 +45,6 @@ _OVERHEAD_REGISTERS = 26
 _DEFERRING_REGISTERS = 14
 _HAND_STORE_REGISTERS = 16
 _STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
-_TERM_INSTRUCTIONS = {"alpha": 1, "beta": 10, "bias": 3} | {name: row.instructions for name, row in ACTIVATIONS.items()}
 _FEW_ROWS = 16
 _SCALES_IN_CHUNK = CHUNK_BYTES // 4
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
@@ -141,7 +139,7 @@ class Wgmma(Config):
         if problem is None:
             return accumulators + deferred + _OVERHEAD_REGISTERS
         deferred += accumulators // 2 if deferred and problem.out_bytes == 4 and not problem.is_gated else 0
-        finishing = 0 if deferred and problem.out_bytes < 4 else _finishing_registers(problem)
+        finishing = 0 if deferred and problem.out_bytes < 4 else finishing_registers(problem)
         looping = hopper.loop_registers(problem, self._slabs, columns, self.swap, self.bk)
         return accumulators + deferred + max(looping, finishing) + _OVERHEAD_REGISTERS
 
@@ -269,7 +267,7 @@ class Wgmma(Config):
             step_l2_bytes=a_cost + b_cost,
             steps_in_flight=(self.stages - 1.7) * slice_steps * self._per_sm,
             tile_cycles=stores * self._store_cycles(problem)
-            + self._exposed_tiles(load) * area * _epilogue_cycles(problem),
+            + self._exposed_tiles(load) * area * epilogue_cycles(problem),
             cluster=self._cluster * self.cluster_k,
             persistent=True,
             handicap=self._handicap(problem, load),
@@ -389,21 +387,3 @@ class Wgmma(Config):
             slots = partial_slots(self.split_k, tiles, ("max", ("div", "sm_count", cluster), 1))
             workspace_bytes = "add", workspace_bytes, ("mul", slots, 4 * elements)
         return make_plan(problem, steps, rules, workspace_bytes)
-
-
-@lru_cache(maxsize=16)
-def _finishing_registers(problem: Problem) -> int:
-    """Counts the registers for addresses of 32-bit stores, or for an epilogue's loads and an fp8 output's maximum."""
-    if problem.out_bytes == 4:
-        return 40
-    return 16 if problem.out_bytes == 1 or problem.terms & {"bias", "beta"} else 0
-
-
-@lru_cache(maxsize=16)
-def _epilogue_cycles(problem: Problem) -> float:
-    """Estimates the epilogue's cycles for each sum.
-
-    An SM issues 128 instructions a cycle, but only 16 exponentials or reciprocals.
-    """
-    instructions = sum(_TERM_INSTRUCTIONS[term] for term in problem.terms)
-    return (instructions + 4 * (problem.out_bytes == 1) + 2 * (problem.scaling == "row")) / 128

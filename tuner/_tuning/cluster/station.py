@@ -27,7 +27,7 @@ from tuner._tuning.options import Recipe
 from tuner._tuning.prior import PriorResults
 from tuner._tuning.progress import Progress
 from tuner._tuning.ranges.prior import RangePrior
-from tuner._tuning.ranges.sweep import Sweep
+from tuner._tuning.ranges.sweep import sweep_range
 
 # Starting a bench takes seconds, so it is kept between problems, but not for ever: the client may have been killed.
 _IDLE_S = 20
@@ -160,6 +160,6 @@ def contest(hardware: Hardware, queue: Any, ticket: str, parcel: bytes) -> None:
         bench.start()
         journal, listener = _Outbox(queue, ticket), _watch_for_cancellation()
         if isinstance(prior, RangePrior):
-            Sweep(prior, recipe, bench, journal, listener).run(search_s)
+            sweep_range(prior, recipe, bench, journal, listener, search_s)
         else:
             Contest(prior, recipe).run(bench, journal, listener, search_s)

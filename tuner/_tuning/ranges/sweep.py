@@ -34,13 +34,21 @@ _SEARCHING_SHARE = 0.25
 _PROBING_SHARE = 0.35
 
 
+def sweep_range(
+    prior: RangePrior, recipe: Recipe, bench: Bench, journal: RangeJournal, listener: Listener, budget_s: float | None
+) -> None:
+    """Choosing an invariant range's order comes out of its budget."""
+    started, given_s = time.monotonic(), budget_s or recipe.options.budget_s
+    if recipe.options.invariant:
+        with compile_threads() as threads:
+            recipe = recipe.with_order(choose_order(prior, recipe, bench, threads))
+    Sweep(prior, recipe, bench, journal, listener).run(given_s, started)
+
+
 class Sweep:
     def __init__(
         self, prior: RangePrior, recipe: Recipe, bench: Bench, journal: RangeJournal, listener: Listener
     ) -> None:
-        if recipe.options.invariant:
-            with compile_threads() as threads:
-                recipe = recipe.with_order(choose_order(prior, recipe, bench, threads))
         self._prior, self._range, self._recipe = prior, prior.range, recipe
         self._bench, self._journal, self._listener = bench, journal, listener
         self._builder = recipe.builder(prior.gpu)
@@ -48,11 +56,10 @@ class Sweep:
         self._sampling = Sampling(prior, recipe, self._pool, bench, journal, self._report)
         self._phase: Phase = "searching"
 
-    def run(self, budget_s: float | None = None) -> None:
+    def run(self, given_s: float | None, started: float) -> None:
         """Every rung is searched and raced, whatever the budget. What is left of it goes on the Ms between them."""
         options, sampling = self._recipe.options, self._sampling
-        given_s = budget_s or options.budget_s
-        self._started, self._budget_s = time.monotonic(), given_s or ladder.default_budget_s(self._range)
+        self._started, self._budget_s = started, given_s or ladder.default_budget_s(self._range)
         search_s = _SEARCHING_SHARE * self._budget_s / len(ladder.rungs(self._range))
         recipe = self._recipe.with_trials(options.trials or _TRIALS_PER_RUNG)
         with (
