@@ -77,8 +77,7 @@ def _soak(entries: Sequence["Entry"], seconds: float, device: int, as_json: bool
     records = []
     for entry, status, reason, calls, alarms in soak(entries, seconds, device, Templates()):
         found = {"status": status, "reason": reason, "calls": calls, "alarms": alarms.total}
-        rows = sorted({row for row, _ in alarms.rows})
-        records.append(asdict(entry.problem) | {"gpu": entry.card.name, **found, "rows": rows})
+        records.append(asdict(entry.problem) | {"gpu": entry.card.name, **found, "rows": alarms.distinct_rows})
         line = f"{status:10}{entry.problem}:{f' {calls:,} calls.' * bool(calls)} {reason or ''}"
         printing.print_text(line.rstrip(), stderr=as_json)
     return records

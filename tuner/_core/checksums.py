@@ -24,8 +24,12 @@ class Alarms(NamedTuple):
         (total, _), *rows = _ALARM.iter_unpack(report)
         return Alarms(total, rows[:total])
 
+    @property
+    def distinct_rows(self) -> list[int]:
+        return sorted({row for row, _ in self.rows})
+
     def __str__(self) -> str:
-        rows = sorted({row for row, _ in self.rows})
+        rows = self.distinct_rows
         listed = ", ".join(map(str, rows[:_SHOWN_ROWS])) + " and others" * (len(rows) > _SHOWN_ROWS)
         count = f"{self.total:,} checksums were" if self.total > 1 else "1 checksum was"
         return f"{count} off, in row{'s' * (len(rows) > 1)} {listed}"

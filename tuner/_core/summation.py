@@ -1,7 +1,10 @@
 """The order and precision in which a kernel adds up its products, which decide the last bits of a result."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+# The slices of K that make each part.
+Cuts: TypeAlias = tuple[range, ...]
 
 
 @dataclass(frozen=True)
@@ -18,16 +21,22 @@ class Summation:
     k_parts: int = 1
     k_slice: int = 0
 
+    def fixed_cuts(self, k: int) -> Cuts:
+        """For any split of K but a schedule's."""
+        slices, parts = -(-k // (self.k_slice or k)), self.k_parts
+        if self.k_split == "turns":
+            return tuple(range(part, slices, parts) for part in range(parts))
+        return tuple(range(slices * part // parts, slices * (part + 1) // parts) for part in range(parts))
+
     def order(self, k: int) -> "Order | None":
         """Two kernels with one order give the same bits, at any M. A schedule has none, since its cuts move with M."""
         if self.accumulation == "exact":
             return Order("", "exact")
         if self.k_split == "schedule":
             return None
-        slices, parts = -(-k // (self.k_slice or k)), self.k_parts
-        shares = {slices * share // parts * self.k_slice for share in range(1, parts)} - {0}
-        cuts = (self.k_slice,) if self.k_split == "turns" else tuple(sorted(shares))
-        return Order(self.instruction, self.accumulation, self.k_split, parts, cuts)
+        starts = {part.start * self.k_slice for part in self.fixed_cuts(k)} - {0}
+        cuts = (self.k_slice,) if self.k_split == "turns" else tuple(sorted(starts))
+        return Order(self.instruction, self.accumulation, self.k_split, self.k_parts, cuts)
 
 
 class Order(NamedTuple):

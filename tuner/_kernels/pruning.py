@@ -83,6 +83,11 @@ def _survey_own(definition: Definition, problem: Problem, target: Target) -> Sur
     return found
 
 
+def tiling_of(config: AnyConfig) -> Hashable:
+    """Equal for configs that differ only in their finer knobs."""
+    return config.family, *(value for knob, value in config.knobs if knob in config.tiling)
+
+
 def can_run(config: AnyConfig, problem: Problem, target: Target) -> bool:
     if isinstance(config, OwnConfig):
         return not config.why_pruned(problem, target)

@@ -13,14 +13,12 @@ from tuner._core.hardware import ceil_div
 from tuner._core.kernel import Kernel, ideal_symbols
 from tuner._core.plan import Scalar, evaluate
 from tuner._core.problem import Problem
-from tuner._core.summation import Summation
+from tuner._core.summation import Cuts, Summation
 
 # The places along K that each instruction takes, from an accumulator of zero. A place past the end holds a zero.
 Run: TypeAlias = NDArray[np.intp]
 # A part's runs are added up in fp32, and so then are the parts.
 Part: TypeAlias = list[Run]
-# The slices of K that make each part.
-Cuts: TypeAlias = tuple[range, ...]
 
 _STEP_BYTES = 32
 
@@ -28,14 +26,6 @@ _STEP_BYTES = 32
 def is_widened(summation: Summation, problem: Problem) -> bool:
     """Hopper runs an fp8 `mma.sync` as two in fp16, from zero, and then adds the accumulator in fp32."""
     return summation.instruction.startswith("mma.sync") and problem.dtype in FP8
-
-
-def fixed_cuts(summation: Summation, k: int) -> Cuts:
-    """For any split of K but a schedule's."""
-    slices, parts = ceil_div(k, summation.k_slice or k), summation.k_parts
-    if summation.k_split == "turns":
-        return tuple(range(part, slices, parts) for part in range(parts))
-    return tuple(range(slices * part // parts, slices * (part + 1) // parts) for part in range(parts))
 
 
 def parts(summation: Summation, problem: Problem, cuts: Cuts) -> list[Part]:

@@ -12,7 +12,7 @@ from tuner._core.formats import FP8
 from tuner._core.hardware import HOPPER
 from tuner._core.kernel import Kernel
 from tuner._core.problem import Problem
-from tuner._core.summation import Arithmetic, Summation
+from tuner._core.summation import Arithmetic, Cuts, Summation
 from tuner._replay import order
 from tuner._replay.floats import Bits, Values, bits_type, decode, encode, exponents, to_tf32
 from tuner._replay.instructions import Factors, fma_step, tensor_core_step
@@ -71,16 +71,15 @@ class Replay:
 
     def _blocks(
         self, rows: NDArray[np.intp], columns: NDArray[np.intp]
-    ) -> Iterator[tuple[NDArray[np.intp], list[tuple[NDArray[np.intp], order.Cuts]]]]:
+    ) -> Iterator[tuple[NDArray[np.intp], list[tuple[NDArray[np.intp], Cuts]]]]:
         """Yields places among the columns, with the places among the rows that cut K alike there."""
         problem, summation = self.problem, self._summation
         schedule = order.Schedule(self.kernel, problem, self.sm_count) if summation.k_split == "schedule" else None
-        longest = max(1, _BLOCK_OPERAND // problem.k)
+        longest, fixed = max(1, _BLOCK_OPERAND // problem.k), summation.fixed_cuts(problem.k)
         for column, across in _groups(columns // (schedule.width if schedule else problem.n), min(longest, 1024)):
             downs = _groups(
                 rows // (schedule.height if schedule else problem.m), min(longest, _BLOCK_ELEMENTS // len(across))
             )
-            fixed = order.fixed_cuts(summation, problem.k)
             yield across, [(down, schedule.cuts(row, column) if schedule else fixed) for row, down in downs]
 
     def _factors(self, bits: Bits) -> Factors:

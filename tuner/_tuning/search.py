@@ -14,7 +14,7 @@ from tuner._core.results import Status, Trial
 from tuner._kernels.builder import core_count
 from tuner._kernels.families import point_of
 from tuner._kernels.families.config import Reason
-from tuner._kernels.pruning import AnyConfig, Survey, survey
+from tuner._kernels.pruning import AnyConfig, Survey, survey, tiling_of
 from tuner._measure.bench import Bench, Fault, Setup
 from tuner._tuning.journal import Journal
 from tuner._tuning.neighbours import neighbours
@@ -179,7 +179,7 @@ class Search:
         surplus: list[AnyConfig] = []
         for trial in sorted(self._passed(), key=_time_us):
             config = self._candidates[point_of(trial.variant)].config
-            tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
+            tiling = tiling_of(config)
             seen[tiling] += 1
             (leading if seen[tiling] <= _PLACES_PER_TILING else surplus).append(config)
         built = [self._builder.build(config, self._problem) for config in (leading + surplus)[:count]]

@@ -14,7 +14,7 @@ from tuner._core.results import Status
 from tuner._core.summation import Order
 from tuner._kernels.families import config_of
 from tuner._kernels.families.config import Config
-from tuner._kernels.pruning import Candidate, survey
+from tuner._kernels.pruning import Candidate, survey, tiling_of
 from tuner._measure.bench import Bench, Fault
 from tuner._tuning.options import Recipe
 from tuner._tuning.ranges import ladder
@@ -63,8 +63,7 @@ def _by_order(candidates: Sequence[Candidate], problem: Problem) -> dict[Order, 
     found: dict[Order, dict[object, Candidate]] = {}
     for candidate in sorted(candidates, key=lambda x: x.estimate_us):
         if isinstance(config := candidate.config, Config) and (order := config.order(problem)):
-            tiling = config.family, *(value for knob, value in config.knobs if knob in config.tiling)
-            found.setdefault(order, {}).setdefault(tiling, candidate)
+            found.setdefault(order, {}).setdefault(tiling_of(config), candidate)
     return {order: list(own.values()) for order, own in found.items()}
 
 
