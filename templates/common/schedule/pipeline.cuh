@@ -17,8 +17,13 @@ template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
 
   // Called by one thread, before a barrier over all that will use the ring.
   DEVICE void initialise(int consumers) const {
+//% if reads_scales
+    for (int i = 0; i < 2 * STAGES; ++i)
+      barrier_initialise(barriers + 8 * i, i % 2 ? consumers * (128 + RELEASERS * (PEERS - 1)) : 1);
+//% else
     for (int i = 0; i < 2 * STAGES; ++i)
       barrier_initialise(barriers + 8 * i, i % 2 ? consumers * RELEASERS * PEERS : 1);
+//% endif
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
@@ -33,7 +38,9 @@ template <int STAGES, int PEERS, int SPACING = 1> struct Pipeline {
   DEVICE void release(u32 used_stage) const {
     const u32 empty = barriers + 16 * used_stage + 8, thread = threadIdx.x % (128 / RELEASERS);
 //% if reads_scales
-    __syncwarp();  // each lane has loaded scales of its own
+    // Each lane has loaded scales of its own, which only this block's producer overwrites.
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(empty) : "memory");
+    if (PEERS == 1 || thread == cluster_rank() / SPACING) return;
 //% endif
     if (thread >= PEERS) return;
     if constexpr (PEERS == 1) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(empty) : "memory");
