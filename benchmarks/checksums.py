@@ -16,6 +16,9 @@ from tuner._measure.race import race
 from tuner._measure.remote import RemoteBench, gpu_worker
 from tuner._tuning.options import time_limit_s
 
+# At the power cap, the usual seven leave the cost uncertain by two percent.
+ROUNDS = 31
+
 
 def fail(_: Entrant, fault: Fault) -> None:
     raise fault
@@ -27,7 +30,7 @@ def main() -> None:
     with closing(RemoteBench(lambda: gpu_worker(0))) as bench:
         for entry in read_bundle(parser.parse_args().bundle):
             if entry.checked:
-                protocol, field = Protocol().suited_to(entry.problem), [entry.kernel, entry.checked]
+                protocol, field = Protocol(rounds=ROUNDS).suited_to(entry.problem), [entry.kernel, entry.checked]
                 bench.prepare(entry.problem, protocol, time_limit_s(entry.time_us))
                 placings = race(bench, field, protocol, random.Random(0), fail, lambda _: None)
                 plain_us, checked_us = (next(x.timing.time_us for x in placings if x.entrant == own) for own in field)

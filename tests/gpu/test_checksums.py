@@ -9,13 +9,13 @@ from tuner._core.entry import Entry
 from tuner._core.problem import make_problem
 from tuner._core.results import Protocol
 from tuner._kernels.compiler.templates import Templates
-from tuner._kernels.families import FAMILIES, Mma
+from tuner._kernels.families import FAMILIES, Mma, Wgmma
 from tuner._tuning.soak import soak, with_checked_kernels
 from tuner.runtime import load
 
 pytestmark = pytest.mark.gpu
 
-TAKING = "      add_to_checksums<SWAPPED>("
+TAKING = "      if constexpr (CHECKS) add_to_checksums<SWAPPED>("
 ROW, COLUMN = 40, 16
 PROBLEM, CONFIG = make_problem((256, 4096, 4096)), Mma(64, 64)
 
@@ -39,6 +39,7 @@ def flipping(bit):
     ("shape", "kind"),
     [
         ((200, 264, 1032), {}),
+        ((4003, 4048, 4072), {"epilogue": "gated_silu"}),
         ((21, 80, 520), {"dtype": "fp16", "epilogue": "bias+gated_silu"}),
         ((67, 35, 151), {"layout": "tn", "out_dtype": "fp32"}),
     ],
@@ -47,6 +48,7 @@ def flipping(bit):
 def test_every_family_gives_its_own_bits_and_no_alarm(gpu, bench, shape, kind):
     problem = make_problem(shape, **kind)
     configs = [x for family in FAMILIES for x in sample_configs(family, problem, gpu, 3)]
+    configs += sample_configs("wgmma", problem, gpu, 2, swap=[1])
     for option in ("tail", "cluster_k") if not kind else ():
         configs += sample_configs("wgmma", problem, gpu, 1, **RARE_OPTIONS[option])
     entries, skipped = with_checked_kernels(entries_of(problem, configs, gpu), Templates())
@@ -63,6 +65,17 @@ def test_a_flipped_bit_in_one_accumulator_is_reported_with_its_row(gpu, tmp_path
     (found,) = soak(entries_of(PROBLEM, [CONFIG], gpu), 0.1, 0, planted(tmp_path, flipping(bit)))
     assert (found.status, {row for row, _ in found.alarms.rows}) == ("wrong", {ROW})
     assert found.alarms.total > 0.6 * found.calls  # a flip in a sum that is near zero changes too little
+
+
+@pytest.mark.parametrize("config", [Wgmma(128, 256), Wgmma(128, 256, swap=1)], ids=["upright", "swapped"])
+def test_a_fault_is_found_by_the_sums_beside_a_large_product(gpu, tmp_path, config):
+    taking = "      finished.take(acc"
+    text = f"      if (corner.m == 256 && corner.n == 256 && threadIdx.x == 0) acc[0][0] += 9;\n{taking}"
+    templates = Templates(edited_templates(tmp_path, taking, text, "wgmma.cu.j2"))
+    entries, _ = with_checked_kernels(entries_of(make_problem((4003, 4048, 4072)), [config], gpu), templates)
+    assert [step.entry for step in entries[0].checked.plan.steps] == ["gemm", "judge_rows"]
+    (found,) = soak(entries, 0.1, 0, templates)
+    assert (found.alarms.total, {row for row, _ in found.alarms.rows}) == (found.calls, {256})
 
 
 @pytest.mark.parametrize(("error", "share"), [(2.5, 1), (0.4, 0)])

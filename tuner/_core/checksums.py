@@ -3,12 +3,14 @@
 import struct
 from typing import NamedTuple
 
+from tuner._core.plan import Expr, evaluate
 from tuner._core.problem import Problem
 
 # The term of the epilogue. It is no part of a stored problem: a winner is built again with it.
 CHECKSUM = "checksum"
-# The report ends the workspace. A call only adds to it, so its owner clears it first.
 REPORT_BYTES = 256
+# A pair of floats for each row, in whole runs of 32.
+PAIRS_BYTES: Expr = "mul", ("ceil_div", "m", 32), 32 * 8
 _ALARM = struct.Struct("If")
 _SHOWN_ROWS = 8
 
@@ -33,6 +35,14 @@ class Alarms(NamedTuple):
         listed = ", ".join(map(str, rows[:_SHOWN_ROWS])) + " and others" * (len(rows) > _SHOWN_ROWS)
         count = f"{self.total:,} checksums were" if self.total > 1 else "1 checksum was"
         return f"{count} off, in row{'s' * (len(rows) > 1)} {listed}"
+
+
+def cleared_bytes(problem: Problem) -> int:
+    """The workspace ends with the rows' checksums, what those should be, and the report. Its owner clears these once.
+
+    A call only adds to the report, and leaves the others clear.
+    """
+    return 2 * evaluate(PAIRS_BYTES, {"m": problem.m}) + REPORT_BYTES
 
 
 def why_uncheckable(problem: Problem) -> str | None:

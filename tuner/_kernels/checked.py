@@ -1,8 +1,8 @@
-"""Builds a winner again with the `checksum` epilogue, between the launches that check its rows."""
+"""Builds a winner again with the `checksum` epilogue, with the launches that check its rows."""
 
 from dataclasses import replace
 
-from tuner._core.checksums import CHECKSUM, REPORT_BYTES, why_uncheckable
+from tuner._core.checksums import CHECKSUM, PAIRS_BYTES, REPORT_BYTES, why_uncheckable
 from tuner._core.entry import Entry
 from tuner._core.errors import UnsupportedError
 from tuner._core.hardware import Target, typical_gpu
@@ -16,9 +16,9 @@ from tuner._kernels.families import config_of
 from tuner._kernels.families.launch import SIZES
 
 _WORKSPACE_STEP = 256
-# As in common/schedule/checksum_passes.cuh.
+# As in common/schedule/checksum_passes.cuh and checksum_beside.cuh.
 _K_IN_BLOCK, _SUMMING_THREADS = 32, 1024
-_ROWS_IN_BLOCK, _CHECKING_THREADS = 8, 256
+_ROWS_IN_BLOCK, _THREADS, _WARPS_BESIDE = 8, 256, 3
 
 
 def checked_kernel(entry: Entry, templates: Templates) -> Kernel:
@@ -38,28 +38,32 @@ def checked_kernel(entry: Entry, templates: Templates) -> Kernel:
         source=source,
         options=options,
         cubin=compile_cached(source, options).cubin,
-        plan=_between_passes(plan, gpu.capability >= 90),
+        plan=_between_passes(plan, gpu.capability >= 90, bool(config.constants(checked)["sums_beside"])),
     )
 
 
-def _between_passes(plan: Plan, is_dependent: bool) -> Plan:
-    """The workspace gains B's sums, the rows' checksums and the report, in that order."""
-    sums_at = _whole_steps(plan.workspace_bytes)
-    checksums_at: Expr = "add", sums_at, _whole_steps(("mul", "k", 8))
-    report_at: Expr = "add", checksums_at, _whole_steps(("mul", "m", 8))
-    sums, checksums, report = (Scalar("pointer", ("add", "workspace", at)) for at in (sums_at, checksums_at, report_at))
+def _between_passes(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
+    """The workspace gains B's sums, and then what `cleared_bytes` counts."""
+    places: list[Expr] = [_whole_steps(plan.workspace_bytes)]
+    for size_bytes in (("mul", _whole_steps("k"), 8 * _WARPS_BESIDE), PAIRS_BYTES, PAIRS_BYTES):
+        places.append(("add", places[-1], size_bytes))
+    sums, checksums, expected, report = (Scalar("pointer", ("add", "workspace", at)) for at in places)
+    a, b = ((Scalar("pointer", operand), Scalar("i64", f"ld{operand}")) for operand in "ab")
 
-    def launch(entry: str, blocks: Expr, threads: int, operand: str, *buffers: Scalar) -> Step:
-        arguments = Scalar("pointer", operand), Scalar("i64", f"ld{operand}"), *SIZES, *buffers
-        return Step(entry, (blocks, 1, 1), (threads, 1, 1), (1, 1, 1), 0, arguments, is_dependent)
+    def launch(entry: str, size: str, in_block: int, threads: int, *arguments: Scalar) -> Step:
+        return Step(entry, (("ceil_div", size, in_block), 1, 1), (threads, 1, 1), (1, 1, 1), 0, arguments, is_dependent)
 
-    steps = (
-        replace(step, arguments=tuple(checksums if x == Scalar("pointer", "amax") else x for x in step.arguments))
-        for step in plan.steps
-    )
-    first = launch("sum_columns", ("ceil_div", "k", _K_IN_BLOCK), _SUMMING_THREADS, "b", sums, checksums)
-    last = launch("check_rows", ("ceil_div", "m", _ROWS_IN_BLOCK), _CHECKING_THREADS, "a", sums, checksums, report)
-    return Plan((first, *steps, last), plan.preconditions, ("add", report_at, REPORT_BYTES))
+    def checking(step: Step) -> Step:
+        arguments = tuple(checksums if x == Scalar("pointer", "amax") else x for x in step.arguments)
+        return replace(step, arguments=arguments + (*a, *b, expected, sums) * (sums_beside and step.entry == "gemm"))
+
+    steps = list(map(checking, plan.steps))
+    if sums_beside:
+        steps.append(launch("judge_rows", "m", _THREADS, _THREADS, *SIZES, checksums, expected, report))
+    else:
+        steps.insert(0, launch("sum_columns", "k", _K_IN_BLOCK, _SUMMING_THREADS, *b, *SIZES, sums))
+        steps.append(launch("check_rows", "m", _ROWS_IN_BLOCK, _THREADS, *a, *SIZES, sums, checksums, report))
+    return Plan(tuple(steps), plan.preconditions, ("add", places[-1], REPORT_BYTES))
 
 
 def _whole_steps(size_bytes: Expr) -> Expr:

@@ -6,7 +6,7 @@ import math
 import time
 from typing import NamedTuple
 
-from tuner._core.checksums import REPORT_BYTES, Alarms
+from tuner._core.checksums import REPORT_BYTES, Alarms, cleared_bytes
 from tuner._core.kernel import Kernel, dense_symbols
 from tuner._core.problem import Problem
 from tuner._core.results import Protocol
@@ -47,7 +47,7 @@ class SoakRig:
                 for operands in lap:
                     runner.enqueue(operands)
 
-            stream.fill(report := runner.workspace_end - REPORT_BYTES, REPORT_BYTES, 0)
+            stream.fill(runner.workspace_end - cleared_bytes(problem), cleared_bytes(problem), 0)
             runner.enqueue(lap[0])  # the first launch loads the functions
             graph = stack.enter_context(contextlib.closing(stream.capture(enqueue)))
             replays = math.ceil(1e6 * min(seconds, _BURST_S) / (call_us * len(lap)))
@@ -57,4 +57,4 @@ class SoakRig:
                 stream.replay(graph, replays)
                 stream.wait()
                 calls += replays * len(lap)
-            return Soaked(calls, Alarms.of(stream.read(report, REPORT_BYTES)))
+            return Soaked(calls, Alarms.of(stream.read(runner.workspace_end - REPORT_BYTES, REPORT_BYTES)))

@@ -38,7 +38,8 @@ struct FinishedTile {
         if (patch >= PATCHES) continue;
         const Corner at = corner.moved(64 * slab, 0).of_warp();
         const Rounded rounded =
-            Patch<SWAP>::finish(epilogue, own, at.m, at.n, patch, Patch<SWAP>::of(acc[slab], patch));
+            Patch<SWAP>::{{ "template finish<false>" if checksum else "finish"
+                         }}(epilogue, own, at.m, at.n, patch, Patch<SWAP>::of(acc[slab], patch));
 #pragma unroll
         for (int word = 0; word < PATCH_WORDS; ++word) words[slab][place(patch, word)] = rounded.words[word];
       }
@@ -55,6 +56,14 @@ struct FinishedTile {
 
   DEVICE void take(const Accumulators& acc, Corner from, bool store_now) {
     corner = from;
+//% if checksum
+    if constexpr (SWAP) add_swapped_to_checksums(epilogue.extras, c, corner.of_warp().m, corner.of_warp().n, acc);
+#pragma unroll
+    for (int slab = 0; slab < SLABS * !SWAP; ++slab) {
+      const Corner at = corner.moved(64 * slab, 0).of_warp();
+      add_slab_to_checksums(epilogue.extras, c, at.m, at.n, acc[slab]);
+    }
+//% endif
     if constexpr (FUSED && !DEFERRED) {
       finish_and_store<0>(acc);
     } else {

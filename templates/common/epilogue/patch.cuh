@@ -29,6 +29,9 @@ template <bool SWAPPED> struct Patch {
     return block;
   }
 
+//% if checksum
+  template <bool CHECKS = true>
+//% endif
   static DEVICE Rounded finish(Epilogue& epilogue, const Output& c, int m, int n, int patch, Quad sums) {
 //% if packed and shortfall
     constexpr float GAIN = 0x1p{{ shortfall }}f;  // the weight was dequantised this much too small
@@ -41,7 +44,7 @@ template <bool SWAPPED> struct Patch {
       const int m0 = row(m, patch) + (SWAPPED ? place : quad), n0 = column(n, patch) + (SWAPPED ? quad : place);
       const int m1 = m0 + SWAPPED, n1 = n0 + !SWAPPED;
 //% if checksum
-      add_to_checksums<SWAPPED>(epilogue.extras, c, m0, n0, sums);
+      if constexpr (CHECKS) add_to_checksums<SWAPPED>(epilogue.extras, c, m0, n0, sums);
 //% endif
       if constexpr (GATED)
         return round(float4{epilogue(c, m0, n0, sums.x, sums.z), epilogue(c, m1, n1, sums.y, sums.w), 0, 0});

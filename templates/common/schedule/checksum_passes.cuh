@@ -36,13 +36,12 @@ template <int WARPS, int APART> DEVICE float block_total(float (&values)[16]) {
   return total;
 }
 
-// For each K, gives B's sum over N and the sum of its squares. A block takes 32 of K. It also clears the checksums.
+// For each K, gives B's sum over N and the sum of its squares. A block takes 32 of K.
 extern "C" __global__ void __launch_bounds__(1024)
-sum_columns(const Element* b_data, i64 ldb, int M, int N, int K, float* of_b, float2* checksums) {
+sum_columns(const Element* b_data, i64 ldb, int, int N, int K, float* of_b) {
   const Lines<{{ b_mn_major }}> b{b_data, ldb, N, K};
   const int k = 32 * blockIdx.x + threadIdx.x % 4 * 8;
   await_previous_kernel();
-  for (i64 row = 1024ll * blockIdx.x + threadIdx.x; row < M; row += 1024ll * gridDim.x) checksums[row] = {};
   float totals[16] = {};
   for (int first = threadIdx.x / 4; first < N; first += 4 * 256) {
     decltype(b)::Eight loaded[4];
@@ -58,11 +57,9 @@ sum_columns(const Element* b_data, i64 ldb, int M, int N, int K, float* of_b, fl
   if (threadIdx.x < 64) of_b[64ll * blockIdx.x + threadIdx.x] = total;
 }
 
-// A block takes eight rows. `report` has a count of those that are off, and then the first few, as a row and its error
-// over the allowance. docs/guarantees.md explains the allowance.
+// A block takes eight rows.
 extern "C" __global__ void __launch_bounds__(256)
-check_rows(const Element* a_data, i64 lda, int M, int N, int K, const float4* of_b, const float2* checksums,
-           uint2* report) {
+check_rows(const Element* a_data, i64 lda, int M, int N, int K, const float4* of_b, float2* checksums, uint2* report) {
   const Lines<{{ a_mn_major }}> a{a_data, lda, M, K};
   await_previous_kernel();
   float totals[16] = {};
@@ -73,7 +70,7 @@ check_rows(const Element* a_data, i64 lda, int M, int N, int K, const float4* of
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
       float4 b = of_b[k / 2 + pair];
-      b.y += b.x * b.x, b.w += b.z * b.z;  // where B's columns are alike, so are their roundings
+      b.y = usual_square(b.x, b.y), b.w = usual_square(b.z, b.w);
 #pragma unroll
       for (int row = 0; row < 8; ++row) {
         const float x = widen(loaded[row].values[2 * pair]), y = widen(loaded[row].values[2 * pair + 1]);
@@ -84,11 +81,6 @@ check_rows(const Element* a_data, i64 lda, int M, int N, int K, const float4* of
   const float expected = block_total<8, 1>(totals), usual_squares = __shfl_down_sync(~0u, expected, 1);
   const int row = 8 * blockIdx.x + threadIdx.x / 2;
   if (threadIdx.x >= 16 || threadIdx.x % 2 || row >= M) return;
-  // No right row has squares above K times the usual, so a wild accumulator cannot widen its own allowance.
-  const float2 found = checksums[row];
-  const float size = sqrtf(fminf(found.y, K * usual_squares)) + sqrtf(usual_squares) + fabsf(expected);
-  const float allowance = (K / 16 + 16 + sqrtf(N) / 2) * 0x1p-22f * size + 1e-15f, error = fabsf(found.x - expected);
-  if (error <= allowance || !(allowance < 0x1p127f)) return;  // operands that are not finite get no verdict
-  const u32 place = atomicAdd(&report->x, 1) + 1;
-  if (place < {{ report_bytes }} / 8) report[place] = {(u32)row, __float_as_uint(error / allowance)};
+  judge(row, checksums[row], {expected, usual_squares}, N, K, report);
+  checksums[row] = {};
 }

@@ -43,7 +43,7 @@ def problem_constants(problem: Problem) -> dict[str, Knob]:
         "experts": problem.experts,
         "report_bytes": REPORT_BYTES,
         # What only some configs of `wgmma` change.
-        **{"tail_columns": 0, "reads_scales": 0, "cluster_shares": 1},
+        **{"tail_columns": 0, "reads_scales": 0, "cluster_shares": 1, "sums_beside": 0},
         "norm_threads": normalising.THREADS * problem.has_prologue,
         **(_packing_constants(problem) if problem.is_packed else {}),
     }
