@@ -38,7 +38,7 @@ def print_range(tuned: RangeResult, stale: bool = False) -> None:
     for digest, result in kernels.items():
         print_text(f"{numbers[digest]}: {result.best.variant.family} {describe_knobs(result.best.variant.config)}")
     print_text(
-        "A kernel's figures are from its weakest M. The mean is as deployed, and weighs each doubling of M alike."
+        "A kernel's figures are from its weakest raced M. The mean is of the raced Ms, and weighs each doubling alike."
     )
     print_pass_note(tuned.intervals)
     if stale:
@@ -57,7 +57,9 @@ def print_guarantee(tuned: RangeResult, database: Path) -> None:
     if not (mean := tuned.mean_speedup):
         return
     worst = min(speedups, key=speedups.__getitem__)
-    print_text(f"Its weakest M is {worst}, at {speedups[worst]:.2f}x tuned cuBLASLt.")
+    print_text(f"Its weakest raced M is {worst}, at {speedups[worst]:.2f}x tuned cuBLASLt.")
+    if (bounds := tuned.entry_bounds) and bounds[m := min(bounds, key=bounds.__getitem__)] < speedups[worst]:
+        print_text(f"M={m} was not raced, and may be as low as {bounds[m]:.2f}x. A longer --budget races more Ms.")
     if ordinary and ordinary.range == tuned.range and (free := ordinary.mean_speedup):
         print_text(f"The guarantee costs {free / mean - 1:+.1%} in time: the ordinary range gives {free:.2f}x.")
     else:

@@ -105,6 +105,22 @@ class RangeResult:
         return {m: speedup for m, speedup in (own or {first_m: result.speedup}).items() if speedup}
 
     @property
+    def entry_bounds(self) -> dict[int, float]:
+        """The least speed-up at the first M of each kernel's interval, if that lies between two raced Ms.
+
+        Fewer rows take no longer, so it is cuBLASLt's time at the smaller over the kernel's at the larger.
+        """
+        bounds = {}
+        for result in self.intervals:
+            assert result.interval
+            first_m, _, backend = result.interval
+            own = {x.m: x.time_us for x in self.samples if x.digest == result.best.digest and x.m >= first_m}
+            theirs = {x.m: x.cublaslt_us for x in self.samples if x.cublaslt_us and x.m < first_m}
+            if backend == "kernel" and own and theirs and first_m not in own:
+                bounds[first_m] = theirs[max(theirs)] / own[min(own)]
+        return bounds
+
+    @property
     def mean_speedup(self) -> float | None:
         """The geometric mean of what is deployed, with each doubling of M counting equally.
 

@@ -114,3 +114,16 @@ def test_a_workload_becomes_one_range_for_each_layer(tmp_path):
     (path := tmp_path / "shapes.csv").write_text("m,n,k,count\n4,64,64,2\n16,64,64,3\n8..32,128,64,1\n")
     found = tune_json("workload", path, "--invariant", "--list")
     assert [(x["first_m"], x["last_m"], x["n"], x["count"]) for x in found] == [(1, 16, 64, 5), (8, 32, 128, 1)]
+
+
+def test_an_m_between_the_raced_ones_that_may_be_weaker_is_named(sweep, database, capsys):
+    tuned, _ = sweep(1, 128, invariant=True, budget_s=1e-3)
+    raced = {sample.m for sample in tuned.samples}
+    assert tuned.entry_bounds
+    for m, bound in tuned.entry_bounds.items():
+        (interval,) = (x for x in tuned.intervals if x.interval.first_m == m)
+        ours_us = next(x.time_us for x in tuned.samples if x.m > m and x.digest == interval.best.digest)
+        assert (m not in raced, m - 1 in raced) == (True, True)
+        assert bound == pytest.approx(cublaslt_us(m - 1) / ours_us, rel=0.01)
+    print_guarantee(tuned, database)
+    assert f"M={min(tuned.entry_bounds, key=tuned.entry_bounds.get)} was not raced" in capsys.readouterr().out
