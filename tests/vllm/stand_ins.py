@@ -118,7 +118,9 @@ def _install():
         torch.accelerator.empty_cache, torch.accelerator.max_memory_allocated = lambda: None, lambda: 0
     from vllm.model_executor.layers.attention import Attention
     from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
+    from vllm.model_executor.models import registry
 
+    registry._run_in_subprocess = lambda inspect: inspect()  # a new process would look for the compiled kernels
     Attention.forward, UnquantizedFusedMoEMethod.forward = _attention, _triton_experts
 
 

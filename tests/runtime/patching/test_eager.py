@@ -106,8 +106,9 @@ def test_every_threads_calls_are_served(device, table_for):
     model, x = mlp(device), randn(device, 16, 64)
     table, expected = table_for(products(model, lambda m: m(x))), model(x)
     table.patch(model)
+    model(x)  # until a call has shown a gain, only two are served
     with ThreadPoolExecutor(3) as pool:
-        assert_close(list(pool.map(model, [x] * 30)), [expected] * 30)
+        assert_close(list(pool.map(model, [x] * 29)), [expected] * 29)
         table.unpatch(model)
     assert (table.report().hits, interceptor.is_registered) == (60, False)
 
