@@ -26,6 +26,7 @@ OPERATORS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
+_WORKSPACE_STEP = 256
 
 
 def evaluate(expr: Expr, symbols: Symbols) -> int:
@@ -35,6 +36,11 @@ def evaluate(expr: Expr, symbols: Symbols) -> int:
         return symbols[expr]
     name, left, right = expr
     return OPERATORS[name](evaluate(left, symbols), evaluate(right, symbols))
+
+
+def whole_steps(size_bytes: Expr) -> Expr:
+    """Rounds a part of the workspace up, so that the next one is aligned."""
+    return "mul", ("ceil_div", size_bytes, _WORKSPACE_STEP), _WORKSPACE_STEP
 
 
 def float_bits(value: float) -> int:

@@ -7,7 +7,7 @@ from tuner._core.entry import Entry
 from tuner._core.errors import UnsupportedError
 from tuner._core.hardware import Target, typical_gpu
 from tuner._core.kernel import Kernel
-from tuner._core.plan import Expr, Plan, Scalar, Step
+from tuner._core.plan import Expr, Plan, Scalar, Step, whole_steps
 from tuner._kernels.builder import Builder
 from tuner._kernels.compiler import nvrtc
 from tuner._kernels.compiler.cache import compile_cached
@@ -15,7 +15,6 @@ from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families import config_of
 from tuner._kernels.families.launch import SIZES
 
-_WORKSPACE_STEP = 256
 # As in common/schedule/checksum_passes.cuh and checksum_beside.cuh.
 _K_IN_BLOCK, _SUMMING_THREADS = 32, 1024
 _ROWS_IN_BLOCK, _THREADS, _WARPS_BESIDE = 8, 256, 3
@@ -38,14 +37,14 @@ def checked_kernel(entry: Entry, templates: Templates) -> Kernel:
         source=source,
         options=options,
         cubin=compile_cached(source, options).cubin,
-        plan=_between_passes(plan, gpu.capability >= 90, bool(config.constants(checked)["sums_beside"])),
+        plan=_with_checks(plan, gpu.capability >= 90, bool(config.constants(checked)["sums_beside"])),
     )
 
 
-def _between_passes(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
+def _with_checks(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
     """The workspace gains B's sums, and then what `cleared_bytes` counts."""
-    places: list[Expr] = [_whole_steps(plan.workspace_bytes)]
-    for size_bytes in (("mul", _whole_steps("k"), 8 * _WARPS_BESIDE), PAIRS_BYTES, PAIRS_BYTES):
+    places: list[Expr] = [whole_steps(plan.workspace_bytes)]
+    for size_bytes in (("mul", whole_steps("k"), 8 * _WARPS_BESIDE), PAIRS_BYTES, PAIRS_BYTES):
         places.append(("add", places[-1], size_bytes))
     sums, checksums, expected, report = (Scalar("pointer", ("add", "workspace", at)) for at in places)
     a, b = ((Scalar("pointer", operand), Scalar("i64", f"ld{operand}")) for operand in "ab")
@@ -64,7 +63,3 @@ def _between_passes(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
         steps.insert(0, launch("sum_columns", "k", _K_IN_BLOCK, _SUMMING_THREADS, *b, *SIZES, sums))
         steps.append(launch("check_rows", "m", _ROWS_IN_BLOCK, _THREADS, *a, *SIZES, sums, checksums, report))
     return Plan(tuple(steps), plan.preconditions, ("add", places[-1], REPORT_BYTES))
-
-
-def _whole_steps(size_bytes: Expr) -> Expr:
-    return "mul", ("ceil_div", size_bytes, _WORKSPACE_STEP), _WORKSPACE_STEP

@@ -57,11 +57,14 @@ struct FinishedTile {
   DEVICE void take(const Accumulators& acc, Corner from, bool store_now) {
     corner = from;
 //% if checksum
-    if constexpr (SWAP) add_swapped_to_checksums(epilogue.extras, c, corner.of_warp().m, corner.of_warp().n, acc);
+    if constexpr (SWAP) {
+      add_swapped_to_checksums(epilogue.extras, c, corner.of_warp().m, corner.of_warp().n, acc);
+    } else {
 #pragma unroll
-    for (int slab = 0; slab < SLABS * !SWAP; ++slab) {
-      const Corner at = corner.moved(64 * slab, 0).of_warp();
-      add_slab_to_checksums(epilogue.extras, c, at.m, at.n, acc[slab]);
+      for (int slab = 0; slab < SLABS; ++slab) {
+        const Corner at = corner.moved(64 * slab, 0).of_warp();
+        add_slab_to_checksums(epilogue.extras, c, at.m, at.n, acc[slab]);
+      }
     }
 //% endif
     if constexpr (FUSED && !DEFERRED) {

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from tuner._core.plan import Expr, Plan, Precondition, Scalar, Step, TensorMap, mentions, substituted
+from tuner._core.plan import Expr, Plan, Precondition, Scalar, Step, TensorMap, mentions, substituted, whole_steps
 
 THREADS = 256
 _CHUNK_BYTES = 16
-_WORKSPACE_STEP = 256
 ARGUMENTS = Scalar("pointer", "norm_weight"), Scalar("i32", "norm_epsilon")
 # Both this pass and a kernel that normalises by itself read the weight in whole chunks.
 RULES = Precondition("norm_weight", multiple_of=_CHUNK_BYTES), Precondition("k", multiple_of=_CHUNK_BYTES // 2)
@@ -14,7 +13,7 @@ RULES = Precondition("norm_weight", multiple_of=_CHUNK_BYTES), Precondition("k",
 
 def after_pass(plan: Plan) -> Plan:
     """Returns a plan that normalises A into the end of its workspace, and then runs this one on that dense copy."""
-    start: Expr = "mul", ("ceil_div", plan.workspace_bytes, _WORKSPACE_STEP), _WORKSPACE_STEP
+    start = whole_steps(plan.workspace_bytes)
     copy: dict[str, Expr] = {"a": ("add", "workspace", start), "lda": "k"}
 
     def on_copy(x: Scalar | TensorMap) -> Scalar | TensorMap:

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tuner._core.checksums import CHECKSUM
 from tuner._core.formats import SCALE_BLOCK
 from tuner._core.hardware import Gpu, ceil_div, register_allowance
 from tuner._core.kernel import Knob
@@ -12,6 +11,7 @@ from tuner._core.plan import Expr, Plan, Precondition, Scalar
 from tuner._core.problem import Problem
 from tuner._core.summation import Order, Summation
 from tuner._kernels.families import hopper, packed
+from tuner._kernels.families.checking import sums_beside
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
 from tuner._kernels.families.dequantising import Dequantising
@@ -47,8 +47,6 @@ _DEFERRING_REGISTERS = 14
 _HAND_STORE_REGISTERS = 16
 _STORED_PER_CYCLE = {0: 17, 1: 27}  # 16-bit elements, with fewer than two buffers
 _FEW_ROWS = 16
-_FEWEST_SMS = 128
-_PRODUCTS_PER_SUMMED_LINE = 3_000_000  # on an H200, separate passes are quicker at 2.1 million, and slower at 3.6
 _SCALES_IN_CHUNK = CHUNK_BYTES // 4
 _PATCH_ELEMENTS = 512  # what one block of `reduce` adds up
 
@@ -155,14 +153,6 @@ class Wgmma(Config):
 
     def _spare_registers(self, problem: Problem | None = None) -> int:
         return (self._budgets(problem)[1] or self._even_registers) - self._registers(problem)
-
-    def _hides_sums(self, problem: Problem) -> bool:
-        """Whether the idle warps of checksum_beside.cuh can read both operands before the product ends."""
-        if problem.a_mn_major or problem.b_mn_major or problem.k % 4 or self._repack(problem).operands:
-            return False
-        blocks = min(self._tile_count(problem) * self._cluster, _FEWEST_SMS)
-        lines = ceil_div(problem.k, 32 * blocks) * (problem.m + problem.n)
-        return lines * _PRODUCTS_PER_SUMMED_LINE < problem.m * problem.n * problem.k
 
     def _staging(self, problem: Problem) -> Staging:
         return Staging(problem, self._result[1], self.swap, self.store_buffers)
@@ -345,7 +335,7 @@ class Wgmma(Config):
             "tail_columns": self.tail,
             "reads_scales": self.staged_scales,
             "cluster_shares": self.cluster_k,
-            "sums_beside": int(CHECKSUM in problem.terms and self._hides_sums(problem)),
+            "sums_beside": int(sums_beside(problem, self._repack(problem), self._tile_count(problem) * self._cluster)),
             "producer_registers": budgets[0],
             "consumer_registers": budgets[1],
             "store_panel": staging.panel,
