@@ -14,10 +14,11 @@ from tuner._deploy.bundle.reading import read_bundle
 from tuner._measure.bench import Entrant, Fault
 from tuner._measure.race import race
 from tuner._measure.remote import RemoteBench, gpu_worker
+from tuner._measure.stopping import margin
 from tuner._tuning.options import time_limit_s
 
 # At the power cap, the usual seven leave the cost uncertain by two percent.
-ROUNDS = 31
+ROUNDS = 101
 
 
 def fail(_: Entrant, fault: Fault) -> None:
@@ -35,6 +36,7 @@ def main() -> None:
                 placings = race(bench, field, protocol, random.Random(0), fail, lambda _: None)
                 plain_us, checked_us = (next(x.timing.time_us for x in placings if x.entrant == own) for own in field)
                 figures = {"plain_us": plain_us, "checked_us": checked_us, "cost": checked_us / plain_us - 1}
+                figures["margin"] = margin(*(x.rounds_us for x in placings))
                 print(json.dumps({"gpu": entry.card.name, "problem": str(entry.problem), **figures}), flush=True)
 
 

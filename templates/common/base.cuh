@@ -43,6 +43,7 @@ DEVICE void await_previous_kernel() {
 //% include "common/schedule/checksum_verdict.cuh"
 //% if sums_beside
 //% include "common/schedule/checksum_beside.cuh"
+//% include "common/schedule/checksum_suspects.cuh"
 //% else
 //% include "common/schedule/checksum_passes.cuh"
 //% endif

@@ -1,12 +1,15 @@
 """Checked kernels, as far as they go without a GPU."""
 
 import struct
+from dataclasses import replace
 
 import pytest
 
 from tests.support import tune
-from tuner._core.checksums import REPORT_BYTES, Alarms
+from tuner._core.checksums import CHECKSUM, REPORT_BYTES, Alarms
+from tuner._core.problem import make_problem
 from tuner._deploy.bundle.reading import read_bundle
+from tuner._kernels.families import Wgmma
 from tuner.runtime import BundleError, load
 
 
@@ -23,6 +26,12 @@ def test_a_bundle_has_checked_kernels_only_if_asked_and_says_which_it_lacks(tmp_
         assert [step.entry for step in entry.checked.plan.steps] == ["sum_columns", "gemm", "check_rows"]
         assert entry.checked.variant.config == entry.kernel.variant.config
         assert "add_to_checksums" in entry.checked.source
+
+
+@pytest.mark.parametrize(("k", "loads"), [(4096, 2), (2048, 4), (1024, 0), (4100, 0)])
+def test_idle_warps_sum_the_operands_with_the_fewest_loads_that_end_in_time(k, loads):
+    problem = make_problem((4096, 4096, k))
+    assert Wgmma(128, 256).constants(replace(problem, epilogue=CHECKSUM))["sums_beside"] == loads
 
 
 def test_a_report_names_its_rows_once_however_many_alarms_there_were():

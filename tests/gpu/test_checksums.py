@@ -17,6 +17,8 @@ pytestmark = pytest.mark.gpu
 
 TAKING = "      if constexpr (CHECKS) add_to_checksums<SWAPPED>("
 ROW, COLUMN = 40, 16
+# With two loads in flight, and with four and several turns of K.
+LARGE = make_problem((4003, 4048, 4072)), make_problem((2100, 4104, 8200), dtype="fp16")
 PROBLEM, CONFIG = make_problem((256, 4096, 4096)), Mma(64, 64)
 
 
@@ -67,15 +69,48 @@ def test_a_flipped_bit_in_one_accumulator_is_reported_with_its_row(gpu, tmp_path
     assert found.alarms.total > 0.6 * found.calls  # a flip in a sum that is near zero changes too little
 
 
-@pytest.mark.parametrize("config", [Wgmma(128, 256), Wgmma(128, 256, swap=1)], ids=["upright", "swapped"])
-def test_a_fault_is_found_by_the_sums_beside_a_large_product(gpu, tmp_path, config):
+@pytest.mark.parametrize(
+    ("problem", "config", "change"),
+    [
+        (LARGE[0], Wgmma(128, 256), "+= 2.5f"),
+        (LARGE[0], Wgmma(128, 256, swap=1), "= 1e30f"),
+        (LARGE[1], Wgmma(128, 256), "= __uint_as_float(~0u)"),
+    ],
+    ids=["small", "wild", "nan"],
+)
+def test_a_fault_is_found_by_the_sums_beside_a_large_product(gpu, tmp_path, problem, config, change):
     taking = "      finished.take(acc"
-    text = f"      if (corner.m == 256 && corner.n == 256 && threadIdx.x == 0) acc[0][0] += 9;\n{taking}"
+    text = f"      if (corner.m == 256 && corner.n == 256 && threadIdx.x == 0) acc[0][0] {change};\n{taking}"
     templates = Templates(edited_templates(tmp_path, taking, text, "wgmma.cu.j2"))
-    entries, _ = with_checked_kernels(entries_of(make_problem((4003, 4048, 4072)), [config], gpu), templates)
+    entries, _ = with_checked_kernels(entries_of(problem, [config], gpu), templates)
     assert [step.entry for step in entries[0].checked.plan.steps] == ["gemm", "judge_rows"]
-    (found,) = soak(entries, 0.1, 0, templates)
+    (found,) = soak(entries, 0.02, 0, templates)
     assert (found.alarms.total, {row for row, _ in found.alarms.rows}) == (found.calls, {256})
+
+
+@pytest.mark.parametrize("problem", LARGE, ids=str)
+def test_odd_operands_of_a_large_product_raise_no_alarm(gpu, tmp_path, problem):
+    torch = pytest.importorskip("torch")
+    entries, _ = with_checked_kernels(entries_of(problem, [Wgmma(128, 256)], gpu), Templates())
+    bundle = make_bundle(tmp_path / "bundle", entries)
+    plain, checking = load(bundle), load(bundle, check_every=1)
+    dtype = torch.bfloat16 if problem.dtype == "bf16" else torch.float16
+    torch.manual_seed(0)
+    a, b = (torch.randn(rows, problem.k, device="cuda", dtype=dtype) for rows in (problem.m, problem.n))
+    half = problem.k // 2
+    pairs = {
+        "random": (a, b),
+        "one sign": (a.abs(), b.abs()),
+        "rows cancel": (torch.cat([a[:, :half], -a[:, :half]], 1), b[:, :half].repeat(1, 2)),
+        "B's sums cancel": (a, b - b.mean(0)),
+        "neighbours cancel": (a, torch.stack([b[::2], -b[::2]], 1).flatten(0, 1)),
+        "rank one": (a[:, :1] * b[0], b[:, :1] * b[0]),
+        "not finite": (a.where(a < 4, torch.nan), b),
+        "huge": (a * torch.finfo(dtype).max ** 0.45, b),
+    }
+    for name, pair in pairs.items():
+        assert torch.equal(*(table.linear(*pair).view(torch.int16) for table in (plain, checking))), name
+    assert (checking.report().hits, checking.misses) == (len(pairs), {})
 
 
 @pytest.mark.parametrize(("error", "share"), [(2.5, 1), (0.4, 0)])

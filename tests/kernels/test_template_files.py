@@ -71,7 +71,8 @@ def test_a_header_includes_what_it_needs_and_may_be_included_twice(tmp_path, nam
     if weights := {"sparse.cuh": "2:4", "e2m1.cuh": "nvfp4", "wgmma_bf12.cuh": "bf12"}.get(name.rpartition("/")[2]):
         problem = make_problem((16, 256, 256), weights=weights)
     if "checksum" in name:
-        problem = make_problem((16, 256, 256), epilogue="checksum")
+        is_large = name.endswith(("beside.cuh", "suspects.cuh"))
+        problem = make_problem((4096, 4096, 4096) if is_large else (16, 256, 256), epilogue="checksum")
     if "norm" in name:
         problem = make_problem((16, 256, 256), prologue="rms_norm")
     (tmp_path / "alone.cu.j2").write_text(f'//% include "{name}"\n' * 2)

@@ -15,7 +15,7 @@ from tuner._kernels.compiler.templates import Templates
 from tuner._kernels.families import config_of
 from tuner._kernels.families.launch import SIZES
 
-# As in common/schedule/checksum_passes.cuh and checksum_beside.cuh.
+# As in common/schedule/checksum_*.cuh.
 _K_IN_BLOCK, _SUMMING_THREADS = 32, 1024
 _ROWS_IN_BLOCK, _THREADS, _WARPS_BESIDE = 8, 256, 3
 
@@ -44,7 +44,7 @@ def checked_kernel(entry: Entry, templates: Templates) -> Kernel:
 def _with_checks(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
     """The workspace gains B's sums, and then what `cleared_bytes` counts."""
     places: list[Expr] = [whole_steps(plan.workspace_bytes)]
-    for size_bytes in (("mul", whole_steps("k"), 8 * _WARPS_BESIDE), PAIRS_BYTES, PAIRS_BYTES):
+    for size_bytes in (("mul", whole_steps("k"), 4 * _WARPS_BESIDE), PAIRS_BYTES, PAIRS_BYTES):
         places.append(("add", places[-1], size_bytes))
     sums, checksums, expected, report = (Scalar("pointer", ("add", "workspace", at)) for at in places)
     a, b = ((Scalar("pointer", operand), Scalar("i64", f"ld{operand}")) for operand in "ab")
@@ -58,7 +58,7 @@ def _with_checks(plan: Plan, is_dependent: bool, sums_beside: bool) -> Plan:
 
     steps = list(map(checking, plan.steps))
     if sums_beside:
-        steps.append(launch("judge_rows", "m", _THREADS, _THREADS, *SIZES, checksums, expected, report))
+        steps.append(launch("judge_rows", "m", _THREADS, _THREADS, *a, *b, *SIZES, checksums, expected, sums, report))
     else:
         steps.insert(0, launch("sum_columns", "k", _K_IN_BLOCK, _SUMMING_THREADS, *b, *SIZES, sums))
         steps.append(launch("check_rows", "m", _ROWS_IN_BLOCK, _THREADS, *a, *SIZES, sums, checksums, report))

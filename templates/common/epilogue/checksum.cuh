@@ -7,9 +7,15 @@ template <int APART> DEVICE float traded(float first, float second) {
   return (keeps_second ? second : first) + __shfl_xor_sync(~0u, keeps_second ? first : second, APART);
 }
 
-DEVICE void add_if(bool adds, const Extras& extras, int row, bool is_squares, float value) {
+DEVICE float widen_half(u32 word, bool is_high) { return widen(word >> 16 * is_high); }
+
+DEVICE void add_if(bool adds, float* total, float value) {
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %0, 0; @adds red.global.add.f32 [%1], %2; }"
-               :: "r"((int)adds), "l"(extras.amax + 2 * (i64)row + is_squares), "f"(value));
+               :: "r"((int)adds), "l"(total), "f"(value));
+}
+
+DEVICE void add_if(bool adds, const Extras& extras, int row, bool is_squares, float value) {
+  add_if(adds, extras.amax + 2 * (i64)row + is_squares, value);
 }
 
 // Called by whole warps. The lanes that have parts of one row are from FIRST to LAST apart, by powers of two.
@@ -41,8 +47,14 @@ template <int COUNT> DEVICE void add_slab_to_checksums(const Extras& extras, con
   float sums[2] = {}, squares[2] = {};
   const auto add = [&](int i, float value) { sums[i / 2 % 2] += value, squares[i / 2 % 2] += value * value; };
   if (inside >= (2 * COUNT >> GATED)) {
+    // The tensor cores wait meanwhile, so a row's values are squared eight together. That estimates the same norm.
+    float eights[2];
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) add(i, acc[i]);
+    for (int i = 0; i < COUNT; ++i) {
+      float& eight = eights[i / 2 % 2];
+      eight = i % 2 || i % 16 >= 4 ? eight + acc[i] : acc[i];
+      if (i % 2 && (i % 16 >= 12 || i >= COUNT - 4)) add(i, eight);
+    }
   } else {
     const int mine = inside - threadIdx.x % 4 * 2;
 #pragma unroll

@@ -6,12 +6,15 @@ from tuner._core.problem import Problem
 from tuner._kernels.families.repack import Repack
 
 _FEWEST_SMS = 128
-_PRODUCTS_PER_SUMMED_LINE = 3_000_000  # on an H200, separate passes are quicker at 2.1 million, and slower at 3.6
+# The products for each summed line that hide a lane's loads in flight. Fewer loads hold up the product's own less.
+# Two outlast the product at 5.2 million, but not at 6.3. Separate passes beat four at 2.1 million, but not at 3.6.
+_PRODUCTS_PER_SUMMED_LINE = {2: 6_000_000, 4: 3_000_000}
 
 
-def sums_beside(problem: Problem, repack: Repack, tiles: int) -> bool:
-    """True if it has checksums, and the idle warps can read both operands before the product ends."""
-    if CHECKSUM not in problem.terms or problem.a_mn_major or problem.b_mn_major or problem.k % 4 or repack.operands:
-        return False
+def loads_beside(problem: Problem, repack: Repack, tiles: int) -> int:
+    """The fewest loads in flight with which the idle warps read both operands before the product ends, or else 0."""
+    if CHECKSUM not in problem.terms or problem.a_mn_major or problem.b_mn_major or problem.k % 8 or repack.operands:
+        return 0
     lines = ceil_div(problem.k, 32 * min(tiles, _FEWEST_SMS)) * (problem.m + problem.n)
-    return lines * _PRODUCTS_PER_SUMMED_LINE < problem.m * problem.n * problem.k
+    products = problem.m * problem.n * problem.k
+    return next((loads for loads, least in _PRODUCTS_PER_SUMMED_LINE.items() if lines * least < products), 0)

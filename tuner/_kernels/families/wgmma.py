@@ -11,7 +11,7 @@ from tuner._core.plan import Expr, Plan, Precondition, Scalar
 from tuner._core.problem import Problem
 from tuner._core.summation import Order, Summation
 from tuner._kernels.families import hopper, packed
-from tuner._kernels.families.checking import sums_beside
+from tuner._kernels.families.checking import loads_beside
 from tuner._kernels.families.config import Config, Domains, Footprint, Reason, tensor_core_sum
 from tuner._kernels.families.cost import NO_BETTER, Work, usable_sms
 from tuner._kernels.families.dequantising import Dequantising
@@ -335,7 +335,7 @@ class Wgmma(Config):
             "tail_columns": self.tail,
             "reads_scales": self.staged_scales,
             "cluster_shares": self.cluster_k,
-            "sums_beside": int(sums_beside(problem, self._repack(problem), self._tile_count(problem) * self._cluster)),
+            "sums_beside": loads_beside(problem, self._repack(problem), self._tile_count(problem) * self._cluster),
             "producer_registers": budgets[0],
             "consumer_registers": budgets[1],
             "store_panel": staging.panel,
