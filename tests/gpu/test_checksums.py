@@ -73,10 +73,11 @@ def test_a_flipped_bit_in_one_accumulator_is_reported_with_its_row(gpu, tmp_path
     ("problem", "config", "change"),
     [
         (LARGE[0], Wgmma(128, 256), "+= 2.5f"),
+        (LARGE[0], Wgmma(128, 256, swap=1), "+= 9"),
         (LARGE[0], Wgmma(128, 256, swap=1), "= 1e30f"),
         (LARGE[1], Wgmma(128, 256), "= __uint_as_float(~0u)"),
     ],
-    ids=["small", "wild", "nan"],
+    ids=["small", "swapped", "wild", "nan"],
 )
 def test_a_fault_is_found_by_the_sums_beside_a_large_product(gpu, tmp_path, problem, config, change):
     taking = "      finished.take(acc"

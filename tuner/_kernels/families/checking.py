@@ -7,7 +7,8 @@ from tuner._kernels.families.repack import Repack
 
 _FEWEST_SMS = 128
 # The products for each summed line that hide a lane's loads in flight. Fewer loads hold up the product's own less.
-# Two outlast the product at 5.2 million, but not at 6.3. Separate passes beat four at 2.1 million, but not at 3.6.
+# On an H100, two outlast the product at 5.2 million, but not at 6.3. On an H200, separate passes beat eight loads of
+# half the size at 2.1 million, but not at 3.6; four have not been raced against them.
 _PRODUCTS_PER_SUMMED_LINE = {2: 6_000_000, 4: 3_000_000}
 
 
